@@ -1,0 +1,80 @@
+"""`race` times biasvar beside its peers in one run, after checking that the answers agree."""
+
+import time
+
+import numpy as np
+import pytest
+
+from tests.conftest import reference_data  # noqa: F401  (shared fixture)
+
+SECONDS_PER_SIDE = 0.6
+MAX_ROUNDS = 200
+# Idle BLAS and OpenMP threads spin for a while, which would slow whoever runs next.
+SETTLE_SECONDS = 0.15
+
+
+def _timed(call):
+    start = time.perf_counter()
+    answer = call()
+    return answer, time.perf_counter() - start
+
+
+def _rounds(seconds):
+    return int(np.clip(SECONDS_PER_SIDE / seconds, 2, MAX_ROUNDS))
+
+
+def _best_time(call):
+    """Return the answer and the best warm time. A call of several seconds is run once."""
+    time.sleep(SETTLE_SECONDS)
+    answer, first = _timed(call)
+    repeats = 0 if first > 3 else _rounds(first)
+    return answer, min([first, *(_timed(call)[1] for _ in range(repeats))])
+
+
+def same_numbers(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
+
+
+@pytest.fixture
+def race(benchmark):
+    """Return `run(job, case, ours, peers, targets, agree)`.
+
+    `peers` maps names to calls, and `targets` maps some of those names to the speed-up required.
+    `agree(our_answer, their_answer)` asserts equal accuracy; None is for a yardstick that does a
+    different job.
+    """
+
+    def run(job, case, ours, peers, targets, agree=same_numbers):
+        answer = ours()
+        peer_seconds = {}
+        for name, call in peers.items():
+            their_answer, peer_seconds[name] = _best_time(call)
+            if agree is not None:
+                agree(answer, their_answer)
+        time.sleep(SETTLE_SECONDS)
+        benchmark.pedantic(ours, rounds=_rounds(_timed(ours)[1]))
+        seconds = benchmark.stats.stats.min
+        ratios = {name: theirs / seconds for name, theirs in peer_seconds.items()}
+        benchmark.extra_info.update(job=job, case=case, peers=peer_seconds, targets=targets)
+        against = ", ".join(f"{ratio:.2f}x {name}" for name, ratio in ratios.items())
+        print(f"\n{job}, {case}: {seconds * 1e3:.3g} ms; {against}")
+        missed = {name: ratios[name] for name, target in targets.items() if ratios[name] < target}
+        assert not missed, f"wanted {targets}, measured {missed}"
+
+    return run
+
+
+@pytest.fixture
+def figure(benchmark):
+    """Return `record(job, case, measure, unit, limit)` for a figure that is not a speed-up.
+
+    `measure()` returns the figure, which must not pass `limit` if there is one.
+    """
+
+    def record(job, case, measure, unit, limit=None):
+        value = benchmark.pedantic(measure, rounds=1)
+        benchmark.extra_info.update(job=job, case=case, value=value, unit=unit, limit=limit)
+        print(f"\n{job}, {case}: {value:.3g} {unit}")
+        assert limit is None or value <= limit
+
+    return record

@@ -1,0 +1,1 @@
+"""The command line: table reading, model names and terminal output."""

@@ -1,0 +1,1 @@
+"""Plans, learners and routes: the one resampling loop."""

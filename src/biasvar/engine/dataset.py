@@ -1,0 +1,154 @@
+"""The data of one call, checked once and converted only as far as a route needs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from biasvar.inputs import check_finite, check_length, check_weights, count_rows
+from biasvar.kernels.arrays import Floats, Ints, frozen
+
+_NUMERIC_KINDS = "fiub"
+_MISSING = {"None", "nan", "np.float64(nan)", "<NA>", "NaT"}
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows are always addressed by position, never by a frame's labels."""
+
+    X: Any  # As the user gave it: what a refitted model sees.
+    y: np.ndarray  # Original labels or values; a single column is a vector.
+    targets: Floats  # Rows × outputs. For classes, one column of positions in `classes`.
+    classes: np.ndarray | None = None
+    weights: Floats | None = None
+    group_labels: np.ndarray | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.targets)
+
+    @cached_property
+    def matrix(self) -> Any:
+        """X as a float array of any layout or as CSR, or None if X is not a table of numbers."""
+        return numeric_matrix(self.X)
+
+    @cached_property
+    def codes(self) -> Ints:
+        """Each row's position in `classes`."""
+        return frozen(self.targets[:, 0], np.int64)
+
+    @cached_property
+    def groups(self) -> Ints | None:
+        """Each row's group, numbered from 0."""
+        return None if self.group_labels is None else _encode("groups", self.group_labels)[1]
+
+    @cached_property
+    def row_weights(self) -> Floats:
+        """The weights, with 1 for every row if there are none."""
+        return frozen(np.ones(self.n_rows)) if self.weights is None else self.weights
+
+    def with_features(self, X: Any) -> "Dataset":
+        return replace(self, X=X)
+
+    def take(self, rows: Ints) -> "Dataset":
+        """Return these rows, with the same list of classes."""
+        weights = None if self.weights is None else frozen(self.weights[rows])
+        groups = None if self.group_labels is None else self.group_labels[rows]
+        X, targets = take_rows(self.X, rows), frozen(self.targets[rows])
+        return Dataset(X, self.y[rows], targets, self.classes, weights, groups)
+
+
+def take_rows(X: Any, rows: Ints) -> Any:
+    """Return the rows at these positions, in the same kind of container."""
+    if isinstance(X, list | tuple):
+        return [X[row] for row in rows]
+    is_gathered = hasattr(X, "iloc") or hasattr(X, "num_rows")  # pandas and Arrow
+    return X.take(rows) if is_gathered else X[rows]
+
+
+def numeric_matrix(X: Any) -> Any:
+    """Return X as a float array or CSR matrix, uncopied where possible, or else None."""
+    if sparse.issparse(X):
+        X = X.tocsr()
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+        return X.astype(np.float64, copy=False) if X.dtype.kind in _NUMERIC_KINDS else None
+    if hasattr(X, "iloc") and X.ndim == 2:
+        kinds = set(X.dtypes)
+        if any(kind.kind not in _NUMERIC_KINDS for kind in kinds):
+            return None
+        X = X.to_numpy(np.float32 if kinds == {np.dtype(np.float32)} else np.float64)
+    elif isinstance(X, list | tuple) and not np.iterable(X[0]):
+        return None
+    try:
+        matrix = np.asarray(X)
+    except ValueError:  # Rows of unequal length, which only the model itself can judge.
+        return None
+    if matrix.ndim != 2 or matrix.shape[1] == 0 or matrix.dtype.kind not in _NUMERIC_KINDS:
+        return None
+    is_ready = matrix.dtype in (np.float32, np.float64) and matrix.flags.aligned
+    return matrix if is_ready else matrix.astype(np.float64)
+
+
+def _encode(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
+    check_finite(name, labels)
+    if labels.dtype == object:
+        return _encode_objects(name, labels)
+    distinct = np.unique(labels)
+    return distinct, frozen(np.searchsorted(distinct, labels), np.int64)
+
+
+def _encode_objects(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
+    """Hash the labels, since sorting Python objects is slow."""
+    seen: dict[Any, int] = {}
+    codes = np.array([seen.setdefault(label, len(seen)) for label in labels])
+    for label, code in seen.items():
+        if not isinstance(label, str) and repr(label) in _MISSING:
+            raise ValueError(f"{name} has no value at row {np.argmax(codes == code)} (from 0).")
+    try:
+        distinct, ranks = np.unique(np.fromiter(seen, object), return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"{name} mixes labels of different types: {error}.") from error
+    return distinct, frozen(ranks[codes], np.int64)
+
+
+def _class_targets(y: np.ndarray) -> tuple[np.ndarray, Floats]:
+    if y.ndim != 1:
+        raise ValueError(f"y must be one column of class labels, not of shape {y.shape}.")
+    classes, codes = _encode("y", y)
+    if classes.dtype.kind == "f" and np.any(classes != np.round(classes)):
+        raise ValueError("Unknown label type: y holds continuous values, not class labels.")
+    return classes, frozen(codes[:, None])
+
+
+def _value_targets(y: np.ndarray) -> Floats:
+    try:
+        targets = frozen(y)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must hold numbers for a regression model: {error}.") from error
+    check_finite("y", targets)
+    return targets.reshape(len(y), -1)
+
+
+def make_dataset(
+    X: Any, y: Any, *, classify: bool, sample_weight: Any = None, groups: Any = None
+) -> Dataset:
+    """Check and encode the data. X is left to the model, which may accept text or missing cells."""
+    n_rows = count_rows(X)
+    if n_rows == 0:
+        raise ValueError("X has no rows.")
+    y = np.asarray(y)
+    if y.ndim not in (1, 2) or y.size == 0:
+        raise ValueError(f"y must be a vector or a table of targets, not of shape {y.shape}.")
+    check_length("y", y, n_rows)
+    if y.shape[1:] == (1,):
+        y = y[:, 0]
+    classes, targets = _class_targets(y) if classify else (None, _value_targets(y))
+    if groups is not None:
+        check_length("groups", groups, n_rows)
+        groups = np.asarray(groups).reshape(n_rows)
+    X = X.tocsr() if sparse.issparse(X) else X
+    return Dataset(X, y, targets, classes, check_weights(sample_weight, n_rows), groups)

@@ -1,0 +1,188 @@
+"""The one resampling loop: models and a plan in, predictions out, one batch at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Answers, Learner, Predictions, Response, response_width
+from biasvar.engine.plans import BATCH_ROWS, Plan
+from biasvar.engine.progress import progress, report_progress
+from biasvar.engine.refit import refit_unsolved, unanswered
+from biasvar.engine.routes import Family, find_families
+from biasvar.engine.splits import Splits
+from biasvar.inputs import as_seed, check_fits
+from biasvar.kernels.arrays import Bools, Ints, frozen
+from biasvar.kernels.rows import flat_rows, positions, set_sizes
+from biasvar.kernels.threads import thread_limit
+
+# Even when splits are huge, a compiled learner gets enough of them at once to fill a few threads.
+_MIN_BATCH_SPLITS = 4
+_SEED_STEP = 0x9E3779B1
+
+
+class Outcome(NamedTuple):
+    """Some models' predictions for one batch of splits."""
+
+    members: list[int]  # Which models, as positions in the caller's list.
+    first: int  # The batch's first split, as a position in the plan.
+    splits: Splits
+    predictions: Predictions  # Each is members × test rows (split after split) × columns.
+    route: str
+
+
+def _class_counts(data: Dataset, rows: Ints) -> Ints:
+    rows = rows if data.weights is None else rows[data.weights[rows] > 0]
+    return np.bincount(data.codes[rows], minlength=len(np.asarray(data.classes)))
+
+
+def _has_every_class(data: Dataset, splits: Splits) -> Bools:
+    """Return which splits train on a row of every class, with a weight above 0."""
+    if splits.listed_train:
+        each = (_class_counts(data, splits.train_rows(i)).all() for i in range(len(splits)))
+        return np.fromiter(each, bool)
+    totals = _class_counts(data, np.arange(data.n_rows))
+    complete = set_sizes(splits.test) < totals.min()
+    for index in np.flatnonzero(~complete):
+        complete[index] = (totals > _class_counts(data, splits.test_rows(index))).all()
+    return complete
+
+
+def _pieces(costs: Ints, least: int) -> Iterator[slice]:
+    """Cut a sequence into runs that cost about one batch, of at least `least` items."""
+    totals, start = costs.cumsum(), 0
+    while start < len(costs):
+        budget = totals[start] - costs[start] + BATCH_ROWS
+        stop = max(start + least, int(totals.searchsorted(budget, "right")))
+        yield slice(start, stop)
+        start = stop
+
+
+class Resampler:
+    """Fits some models on any number of plans over one data set.
+
+    With a `seed`, a model's `random_state` of None becomes a seed that differs between splits and
+    is the same from call to call. `n_jobs` caps threads, and is joblib's on the `refit` route.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[Any],
+        data: Dataset,
+        *,
+        n_jobs: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.models, self.data, self.n_jobs, self.seed = list(models), data, n_jobs, seed
+        with thread_limit(n_jobs):
+            self.families = find_families(self.models, data)
+
+    def outcomes(
+        self, plan: Plan, responses: Sequence[Response], *, with_train: bool = False
+    ) -> Iterator[Outcome]:
+        """Yield predictions for every model and split, in the plan's order for each model.
+
+        With `with_train`, each split's test rows are followed by its training rows.
+        """
+        first = 0
+        for splits in plan.batches():
+            for family in self.families:
+                yield from self.batch_outcomes(family, plan, first, splits, responses, with_train)
+            first += len(splits)
+
+    def batch_outcomes(
+        self,
+        family: Family,
+        plan: Plan,
+        first: int,
+        splits: Splits,
+        responses: Sequence[Response],
+        with_train: bool,
+    ) -> Iterator[Outcome]:
+        """Yield one family's predictions for one batch, in pieces of bounded size."""
+        learner = family.learner
+        width = len(family.members) * sum(response_width(r, self.data) for r in responses)
+        sizes = set_sizes(splits.test) + (splits.train_sizes if with_train else 0)
+        check_fits(
+            f"Predictions of {len(family.members):,} models",
+            8.0 * width * sizes.max(),
+            "Try fewer models at a time.",
+        )
+        if learner and plan.kind in ("loo", "alo") and not with_train:
+            with thread_limit(self.n_jobs):
+                answers = learner.leave_one_out(responses, plan.kind == "alo")
+            if answers is not None:
+                route = "leverage" if learner.route == "moments" else learner.route
+                yield self._complete(family, plan, first, splits, answers, route)
+                return
+        if plan.kind == "alo" and not (learner and learner.route == "moments"):
+            name = type(self.models[family.members[0]]).__name__
+            raise ValueError(
+                f"cv='alo' needs one of biasvar's linear or logistic models, not {name}. "
+                "Use cv='loo' or a number of folds."
+            )
+        for piece in _pieces(sizes * width, _MIN_BATCH_SPLITS if width < 8 else 1):
+            part = (
+                splits if piece.start == 0 and piece.stop >= len(splits) else splits.select(piece)
+            )
+            part = part.also_testing_on_train() if with_train else part
+            answers = unanswered(len(family.members), self.data, part, responses)
+            route = learner.route if learner else "refit"
+            yield self._complete(family, plan, first + piece.start, part, answers, route)
+
+    def _complete(
+        self, family: Family, plan: Plan, first: int, splits: Splits, answers: Answers, route: str
+    ) -> Outcome:
+        """Answer what is unsolved: by the learner where it can, and else by real fits."""
+        with thread_limit(self.n_jobs):
+            if family.learner and not answers.solved.all():
+                answers = self._learn(family.learner, plan, first, splits, answers)
+            if not answers.solved.all():
+                route = route if answers.solved.any() else "refit"
+                models = [self.models[member] for member in family.members]
+                seeds = None if self.seed is None else self._seeds(first, np.arange(len(splits)))
+                refits = refit_unsolved(models, self.data, splits, answers, seeds, self.n_jobs)
+                while True:
+                    with progress(None):  # A search that is being refitted has plans of its own.
+                        split = next(refits, None)
+                    if split is None:
+                        break
+                    report_progress(first + split + 1, plan.n_splits)
+        report_progress(first + len(splits), plan.n_splits)
+        return Outcome(family.members, first, splits, answers.predictions, route)
+
+    def _learn(
+        self, learner: Learner, plan: Plan, first: int, splits: Splits, answers: Answers
+    ) -> Answers:
+        pending = ~answers.solved.all(axis=0)
+        if self.data.classes is not None and learner.needs_every_class:
+            pending &= _has_every_class(self.data, splits)
+        chosen, responses = np.flatnonzero(pending), list(answers.predictions)
+        costs = splits.train_sizes[chosen] * learner.lists_training_rows
+        for piece in _pieces(costs, _MIN_BATCH_SPLITS):
+            indices = chosen[piece]
+            seeds = self._seeds(first, indices)
+            if len(indices) == len(splits):
+                return learner.predict(splits, responses, seeds)
+            part = learner.predict(splits.select(indices), responses, seeds)
+            places = positions(splits.test.offsets[indices], set_sizes(splits.test)[indices])
+            for response, values in part.predictions.items():
+                answers.predictions[response][:, places] = values
+            answers.solved[:, indices] = part.solved
+            report_progress(first + indices[-1] + 1, plan.n_splits)
+        return answers
+
+    def _seeds(self, first: int, indices: Ints) -> Ints:
+        return frozen((as_seed(self.seed) + (first + indices) * _SEED_STEP) % 2**32, np.int64)
+
+    def out_of_fold(self, plan: Plan, responses: Sequence[Response]) -> Predictions:
+        """Return models × rows × columns for a plan that tests no row twice; NaN if untested."""
+        shape = (len(self.models), self.data.n_rows)
+        pooled = {r: np.full((*shape, response_width(r, self.data)), np.nan) for r in responses}
+        for outcome in self.outcomes(plan, responses):
+            rows = flat_rows(outcome.splits.test)
+            for response, values in outcome.predictions.items():
+                for member, own in zip(outcome.members, values, strict=True):
+                    pooled[response][member, rows] = own
+        return pooled

@@ -1,0 +1,95 @@
+"""Chooses each model's route: which learner, if any, can stand in for refitting it."""
+
+import pickle
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import sklearn
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Learner, Scaling
+from biasvar.inputs import check_fits
+
+
+class Family(NamedTuple):
+    """Models that are fitted together."""
+
+    members: list[int]  # Positions in the caller's list of models.
+    learner: Learner | None  # None means the `refit` route.
+
+
+def _steps(model: Any) -> list[Any]:
+    """Flatten a pipeline, leaving out the steps that do nothing."""
+    if type(model) is not Pipeline:
+        return [] if model is None or isinstance(model, str) else [model]
+    return [inner for _, step in model.steps for inner in _steps(step)]
+
+
+def _describer(model: Any) -> Any:
+    """Return the object that builds learners for this model's class, if there is one.
+
+    It has `_shared_parameters` and `_learner(models, data, scaling)`. A subclass from elsewhere
+    may have changed `fit`, so it has none.
+    """
+    if type(model).__module__.startswith("biasvar.") and hasattr(model, "_learner"):
+        return type(model)
+    return None
+
+
+def _family_key(steps: list[Any]) -> bytes:
+    shared = _describer(steps[-1])._shared_parameters
+    settings = [step.get_params(deep=False) for step in steps]
+    settings[-1] = {name: value for name, value in settings[-1].items() if name not in shared}
+    return pickle.dumps([list(map(type, steps)), settings])
+
+
+def _expanded(expansion: PolynomialFeatures, data: Dataset) -> Dataset:
+    """Apply a polynomial expansion once. It learns nothing from the rows, so nothing leaks."""
+    expansion = sklearn.clone(expansion).set_output(transform="default").fit(data.matrix[:1])
+    if not sparse.issparse(data.matrix):
+        width = expansion.n_output_features_
+        check_fits(
+            f"PolynomialFeatures with {width:,} columns on {data.n_rows:,} rows",
+            float(width) * data.n_rows * data.matrix.itemsize,
+            "Lower the degree, or select fewer columns first.",
+        )
+    return data.with_features(expansion.transform(data.matrix))
+
+
+def _find_learner(family: list[list[Any]], data: Dataset) -> Learner | None:
+    *front, last = family[0]
+    expansion = front.pop(0) if front and type(front[0]) is PolynomialFeatures else None
+    scaler = front.pop(0) if front and type(front[0]) is StandardScaler else None
+    if front or data.matrix is None:
+        return None
+    # A scaler rounds float32 rows to float32 again, and refuses to centre sparse ones.
+    if scaler is not None and (data.matrix.dtype == np.float32 or sparse.issparse(data.matrix)):
+        return None
+    data = data if expansion is None else _expanded(expansion, data)
+    scaling = None if scaler is None else Scaling(scaler.with_mean, scaler.with_std)
+    return _describer(last)._learner([steps[-1] for steps in family], data, scaling)
+
+
+def find_families(models: Sequence[Any], data: Dataset) -> list[Family]:
+    """Group the models that can share work, and find each group's learner."""
+    chains = [_steps(model) for model in models]
+    groups: dict[bytes, list[int]] = {}
+    refitted = []
+    for place, steps in enumerate(chains):
+        is_known = all(type(step) in (PolynomialFeatures, StandardScaler) for step in steps[:-1])
+        if steps and is_known and _describer(steps[-1]):
+            groups.setdefault(_family_key(steps) if len(models) > 1 else b"", []).append(place)
+        else:
+            refitted.append(place)
+    families = []
+    for members in groups.values():
+        learner = _find_learner([chains[place] for place in members], data)
+        if learner is None:
+            refitted += members
+        else:
+            families.append(Family(members, learner))
+    return families + [Family(refitted, None)] * bool(refitted)

@@ -1,0 +1,59 @@
+"""A batch of splits: the unit of work that a plan yields and a learner fits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from biasvar.kernels.arrays import Ints
+from biasvar.kernels.rows import (
+    RowSets,
+    complements,
+    rows_of,
+    select_sets,
+    set_sizes,
+    stack_sets,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """The training and test rows of some resamples. All rows are in range, and no set is empty."""
+
+    n_rows: int
+    test: RowSets
+    # None means that each split trains on all the other rows, which then need not be stored.
+    listed_train: RowSets | None = None
+
+    def __len__(self) -> int:
+        return len(self.test.starts)
+
+    @cached_property
+    def train(self) -> RowSets:
+        """Each split's training rows, in the order that `fit` would see them, repeats included."""
+        return self.listed_train or complements(self.test, self.n_rows)
+
+    @property
+    def train_sizes(self) -> Ints:
+        listed = self.listed_train
+        return set_sizes(listed) if listed else self.n_rows - set_sizes(self.test)
+
+    def test_rows(self, index: int) -> Ints:
+        return rows_of(self.test, index)
+
+    def train_rows(self, index: int) -> Ints:
+        """Return one split's training rows, without building those of the others."""
+        if self.listed_train:
+            return rows_of(self.listed_train, index)
+        outside = np.ones(self.n_rows, bool)
+        outside[self.test_rows(index)] = False
+        return np.flatnonzero(outside)
+
+    def select(self, chosen: slice | Ints) -> "Splits":
+        train = select_sets(self.listed_train, chosen) if self.listed_train else None
+        return Splits(self.n_rows, select_sets(self.test, chosen), train)
+
+    def also_testing_on_train(self) -> "Splits":
+        """Return splits that predict each test set and then that split's training set."""
+        pairs = ((self.test_rows(i), rows_of(self.train, i)) for i in range(len(self)))
+        return Splits(self.n_rows, stack_sets([np.concatenate(pair) for pair in pairs]), self.train)

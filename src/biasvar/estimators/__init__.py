@@ -1,0 +1,1 @@
+"""Thin scikit-learn classes, each describing itself to the engine as a learner."""

@@ -1,0 +1,123 @@
+"""Checks on what users pass in. Every error names the argument and, for data, the place."""
+
+import math
+import numbers
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from biasvar.kernels.arrays import Floats, frozen
+
+_CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_ALWAYS_FITS_BYTES = 2**27
+
+
+def count_rows(values: Any) -> int:
+    """Return the number of rows in an array, a sparse matrix, a frame or a list."""
+    return int(values.shape[0]) if getattr(values, "shape", ()) else len(values)
+
+
+def check_length(name: str, values: Any, expected: int, other: str = "X") -> None:
+    """Require as many rows as another argument has."""
+    if count_rows(values) != expected:
+        raise ValueError(
+            f"{name} has {count_rows(values)} rows but {other} has {expected}: "
+            "found inconsistent numbers of samples."
+        )
+
+
+def check_finite(name: str, values: Any, *, allow_nan: bool = False) -> None:
+    """Require finite numbers in a dense or sparse array."""
+    stored = values.data if sparse.issparse(values) else values
+    with np.errstate(all="ignore"):
+        if stored.dtype.kind != "f" or np.isfinite(stored.sum()):
+            return
+    if sparse.issparse(values):
+        values = values.tocoo()
+        stored = values.data
+    bad = np.isinf(stored) if allow_nan else ~np.isfinite(stored)
+    if bad.any():
+        first = np.unravel_index(bad.argmax(), bad.shape)
+        place = (values.row[first], values.col[first]) if sparse.issparse(values) else first
+        where = ", ".join(map("{} {}".format, ("row", "column"), place))
+        what = "NaN" if np.isnan(stored[first]) else "infinity"
+        raise ValueError(f"{name} contains {what} at {where} (counting from 0).")
+
+
+def check_weights(sample_weight: Any, n_rows: int, other: str = "X") -> Floats | None:
+    """Return the weights as a read-only vector, or None if there are none."""
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = frozen(sample_weight)
+    if weights.ndim != 1:
+        raise ValueError(f"sample_weight must be 1D or a scalar, not of shape {weights.shape}.")
+    check_length("sample_weight", weights, n_rows, other)
+    check_finite("sample_weight", weights)
+    if weights.min(initial=0.0) < 0:
+        row = np.argmax(weights < 0)
+        raise ValueError(f"sample_weight is negative at row {row} (counting from 0).")
+    if not weights.any():
+        raise ValueError("sample_weight is zero in every row; at least one must be non-zero.")
+    return weights
+
+
+def check_number(
+    name: str,
+    value: Any,
+    *,
+    at_least: float = -math.inf,
+    above: float = -math.inf,
+    at_most: float = math.inf,
+    below: float = math.inf,
+    whole: bool = False,
+) -> None:
+    """Require a finite number within the given bounds."""
+    is_number = isinstance(value, numbers.Integral if whole else numbers.Real)
+    if is_number and at_least <= value <= at_most and above < value < below:
+        return
+    bounds = {"at least": at_least, "above": above, "at most": at_most, "below": below}
+    limits = " and ".join(f"{word} {b:g}" for word, b in bounds.items() if math.isfinite(b))
+    wanted = ", ".join(filter(None, ["a whole number" if whole else "a finite number", limits]))
+    raise ValueError(f"{name} must be {wanted}, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    """Require one of the listed values."""
+    if not (value is None or np.isscalar(value)) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def as_seed(random_state: Any) -> int:
+    """Return a seed below 2³². None gives a fresh one, and leaves NumPy's global state alone."""
+    if random_state is None:
+        return int.from_bytes(os.urandom(4))
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**32, dtype=np.int64))
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**32))
+    check_number("random_state", random_state, at_least=0, below=2**32, whole=True)
+    return int(random_state)
+
+
+def memory_bytes() -> float:
+    """Return the memory of the machine, or of its container if that is less."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = _CONTAINER_MEMORY_LIMIT.read_text().strip() if _CONTAINER_MEMORY_LIMIT.exists() else ""
+    return min(total, int(limit)) if limit.isdigit() else total
+
+
+def check_fits(what: str, n_bytes: float, way_out: str) -> None:
+    """Refuse a job whose arrays are larger than memory, before it allocates them."""
+    if n_bytes > _ALWAYS_FITS_BYTES and n_bytes > memory_bytes():
+        raise MemoryError(
+            f"{what} would need {n_bytes / 1e9:,.1f} GB, and this machine has "
+            f"{memory_bytes() / 1e9:,.1f} GB. {way_out}"
+        )

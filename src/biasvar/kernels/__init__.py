@@ -1,0 +1,1 @@
+"""Compiled pieces on plain arrays."""

@@ -1,0 +1,45 @@
+"""Compile policy: the decorators that every compiled function goes through."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import register_jitable
+
+from biasvar.kernels.cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Full fastmath makes isnan false, and Python's error model stops division from vectorising.
+_FAST: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+_EXACT: dict[str, Any] = {"fastmath": False, "error_model": "numpy"}
+
+
+def compile_cached(function: Function, **options: Any) -> Function:
+    """Compile on first use, without the GIL, through biasvar's disk cache."""
+    dispatcher = numba.njit(nogil=True, **options)(function)
+    dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. Its sums may be reordered so that they vectorise."""
+    return compile_cached(function, no_cfunc_wrapper=True, **_FAST)
+
+
+def exact_kernel(function: Function) -> Function:
+    """Like `kernel`, with arithmetic exactly as written, as compensated sums need."""
+    return compile_cached(function, no_cfunc_wrapper=True, **_EXACT)
+
+
+def helper(function: Function) -> Function:
+    """Compile a function into the kernels that call it. Called from Python, it is plain Python.
+
+    It compiles faster than a kernel, because it needs no wrapper that unpacks Python objects.
+    """
+    return cast(Function, register_jitable(**_FAST)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Like `helper`, for a small function in a hot loop that must not stay a call."""
+    return cast(Function, register_jitable(forceinline=True, **_FAST)(function))

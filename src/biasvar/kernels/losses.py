@@ -1,0 +1,81 @@
+"""Losses of a target and a raw prediction, shared by descent, Newton, boosting and the scores.
+
+For the log and hinge losses the target is 0 or 1.
+"""
+
+import math
+from typing import NamedTuple
+
+from biasvar.kernels.arrays import Floats
+from biasvar.kernels.compiling import inlined
+
+SQUARED, HUBER, LOG, HINGE = range(4)
+
+
+class Loss(NamedTuple):
+    kind: int
+    epsilon: float = 0.0  # Where the Huber loss turns linear.
+
+
+@inlined
+def sigmoid(raw: float) -> float:
+    """Return 1 / (1 + exp(-raw)), without overflow."""
+    small = math.exp(-abs(raw))
+    return (1.0 if raw >= 0.0 else small) / (1.0 + small)
+
+
+@inlined
+def loss_value(loss: Loss, target: float, raw: float) -> float:
+    """Return the loss. The squared loss is halved, so that its slope is the error."""
+    if loss.kind == SQUARED:
+        return 0.5 * (raw - target) ** 2
+    if loss.kind == HUBER:
+        size = abs(raw - target)
+        return 0.5 * size**2 if size <= loss.epsilon else loss.epsilon * (size - 0.5 * loss.epsilon)
+    margin = (2.0 * target - 1.0) * raw
+    if loss.kind == LOG:
+        return max(-margin, 0.0) + math.log1p(math.exp(-abs(margin)))
+    return max(1.0 - margin, 0.0)
+
+
+@inlined
+def loss_slope(loss: Loss, target: float, raw: float) -> float:
+    """Return the loss's first derivative in the raw prediction."""
+    if loss.kind == SQUARED:
+        return raw - target
+    if loss.kind == HUBER:
+        return min(max(raw - target, -loss.epsilon), loss.epsilon)
+    sign = 2.0 * target - 1.0
+    if loss.kind == LOG:
+        return -sign * sigmoid(-sign * raw)
+    return -sign if sign * raw <= 1.0 else 0.0
+
+
+@inlined
+def loss_curvature(loss: Loss, slope: float) -> float:
+    """Return the second derivative. It follows from the slope, which saves an exponential."""
+    if loss.kind == SQUARED:
+        return 1.0
+    if loss.kind == HUBER:
+        return 1.0 if abs(slope) < loss.epsilon else 0.0
+    if loss.kind == LOG:
+        return abs(slope) * (1.0 - abs(slope))
+    return 0.0
+
+
+@inlined
+def softmax(raw: Floats, probabilities: Floats) -> float:
+    """Fill in class probabilities and return log Σ exp(raw). The two arrays may be the same.
+
+    The multinomial loss is that value less the true class's raw score.
+    """
+    top = raw[0]
+    for k in range(1, len(raw)):
+        top = max(top, raw[k])
+    total = 0.0
+    for k in range(len(raw)):
+        probabilities[k] = math.exp(raw[k] - top)
+        total += probabilities[k]
+    for k in range(len(raw)):
+        probabilities[k] /= total
+    return top + math.log(total)

@@ -1,0 +1,1 @@
+"""Plots and HTML: results in, pictures out."""
