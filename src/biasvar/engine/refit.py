@@ -16,7 +16,7 @@ from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Floats, Ints
 
 
-def _weight_keywords(model: Any, required: bool = True) -> list[str]:
+def weight_keywords(model: Any, required: bool = True) -> list[str]:
     """Return the `fit` keywords that give weights to a model, or to each step that takes them."""
     if sklearn.get_config()["enable_metadata_routing"]:
         return ["sample_weight"]
@@ -25,7 +25,7 @@ def _weight_keywords(model: Any, required: bool = True) -> list[str]:
         return [
             f"{name}__{keyword}"
             for name, step in steps
-            for keyword in _weight_keywords(step, required and step is steps[-1][1])
+            for keyword in weight_keywords(step, required and step is steps[-1][1])
         ]
     parameters = inspect.signature(model.fit).parameters
     takes_anything = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -57,7 +57,7 @@ def fit_rows(model: Any, data: Dataset, rows: Ints, seed: int | None = None) -> 
     model = seeded_clone(model, seed)
     weights = {}
     if data.weights is not None:
-        weights = dict.fromkeys(_weight_keywords(model), data.weights[rows])
+        weights = dict.fromkeys(weight_keywords(model), data.weights[rows])
     model.fit(_features(model, data, rows, rows), data.y[rows], **weights)
     return model
 

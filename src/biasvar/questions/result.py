@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import os
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -93,6 +94,12 @@ class Result:
         from biasvar.report.html import fragment
 
         return fragment(self.summary())
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained page, with pictures. A failure leaves an old file as it was."""
+        from biasvar.report.page import write_page
+
+        write_page(path, [self])
 
 
 class PlottedResult(Result):
