@@ -1,0 +1,142 @@
+"""A model that adds rows of its own making to whatever it is trained on."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from biasvar.engine.refit import weight_keywords
+from biasvar.inputs import as_seed, check_length, check_weights, count_rows
+
+
+def _model_has(method: str) -> Callable[["Augmented"], bool]:
+    return lambda self: hasattr(getattr(self, "model_", self.model), method)
+
+
+def _private_copy(X: Any) -> Any:
+    """Return a copy that an augmenter may write to without harm."""
+    if hasattr(X, "copy"):
+        return X.copy()
+    return X.clone() if hasattr(X, "clone") else np.array(X)
+
+
+def _joined(X: Any, added: Any) -> Any:
+    """Return X followed by the added rows, in X's kind of container."""
+    if sparse.issparse(X):
+        return sparse.vstack([X, sparse.csr_array(added)], format="csr")
+    if hasattr(X, "iloc"):
+        import pandas as pd
+
+        if not hasattr(added, "iloc"):
+            added = pd.DataFrame(added, columns=X.columns)
+        return pd.concat([X, added], ignore_index=True)
+    if hasattr(X, "vstack"):
+        import polars as pl
+
+        if not hasattr(added, "vstack"):
+            added = pl.DataFrame(added, schema=X.columns, orient="row")
+        return pl.concat([X, added], how="vertical_relaxed")
+    return np.concatenate([X, added])
+
+
+class Augmented(MetaEstimatorMixin, BaseEstimator):
+    """Fit a model on its training rows plus the rows that an augmenter makes from them.
+
+    The rows are made inside `fit`, so under cross-validation no copy of a held-out row is ever
+    trained on, and predictions are made on the rows as they are.
+
+    Parameters
+    ----------
+    model : any scikit-learn regressor, classifier or pipeline.
+    augmenter : `augmenter(X, y, rng)` returns `(new_X, new_y)`, the added rows alone. `rng` is a
+        NumPy `Generator`. With `sample_weight`, it must return whole copies of X, in X's order, so
+        that each new row can take its source's weight. `biasvar.augmenters` has ready-made ones.
+    random_state : seeds `rng`.
+    """
+
+    def __init__(
+        self, model: Any, augmenter: Callable[..., tuple[Any, Any]], *, random_state: Any = None
+    ) -> None:
+        self.model = model
+        self.augmenter = augmenter
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.model)
+        tags.estimator_type, tags.target_tags = inner.estimator_type, inner.target_tags
+        tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
+        tags.input_tags.allow_nan = inner.input_tags.allow_nan
+        tags.input_tags.sparse = inner.input_tags.sparse
+        return tags
+
+    def _added_rows(self, X: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
+        rng = np.random.default_rng(as_seed(self.random_state))
+        made = self.augmenter(_private_copy(X), y.copy(), rng)
+        if not (isinstance(made, tuple) and len(made) == 2):
+            raise ValueError(
+                f"augmenter must return a pair (new_X, new_y), not a {type(made).__name__}."
+            )
+        new_X, new_y = made[0], np.asarray(made[1])
+        check_length("The augmenter's y", new_y, count_rows(new_X), "its X")
+        if len(new_y) and np.shape(new_X)[1:] != np.shape(X)[1:]:
+            raise ValueError(
+                f"The augmenter made rows of shape {np.shape(new_X)[1:]}, "
+                f"but X's have shape {np.shape(X)[1:]}."
+            )
+        return new_X, new_y.reshape(len(new_y), *y.shape[1:])
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Make the new rows, and fit a copy of the model on old and new together."""
+        if y is None:
+            raise ValueError("Augmented requires y to be passed, but the target y is None.")
+        X = X.tocsr() if sparse.issparse(X) else X if hasattr(X, "shape") else np.asarray(X)
+        y = np.asarray(y)
+        check_length("y", y, count_rows(X))
+        weights = check_weights(sample_weight, len(y))
+        new_X, new_y = self._added_rows(X, y)
+        keywords = {}
+        if weights is not None:
+            copies, left_over = divmod(len(new_y), len(y))
+            if left_over:
+                raise ValueError(
+                    f"With sample_weight, the augmenter must return whole copies of X's {len(y)} "
+                    f"rows, so that each takes its source's weight. It returned {len(new_y)}."
+                )
+            keywords = dict.fromkeys(weight_keywords(self.model), np.tile(weights, 1 + copies))
+        if len(new_y):
+            X, y = _joined(X, new_X), np.concatenate([y, new_y])
+        self.model_ = clone(self.model).fit(X, y, **keywords)
+        self.n_added_ = len(new_y)
+        for name in ("classes_", "n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+            if hasattr(self.model_, name):
+                setattr(self, name, getattr(self.model_, name))
+        return self
+
+    def _fitted(self) -> Any:
+        check_is_fitted(self)
+        return self.model_
+
+    def predict(self, X: Any) -> Any:
+        """Return the fitted model's predictions."""
+        return self._fitted().predict(X)
+
+    @available_if(_model_has("predict_proba"))
+    def predict_proba(self, X: Any) -> Any:
+        """Return the fitted model's class probabilities."""
+        return self._fitted().predict_proba(X)
+
+    @available_if(_model_has("decision_function"))
+    def decision_function(self, X: Any) -> Any:
+        """Return the fitted model's decision function."""
+        return self._fitted().decision_function(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the fitted model's own score, on the rows as they are."""
+        keywords = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(self._fitted().score(X, y, **keywords))

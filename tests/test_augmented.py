@@ -1,0 +1,151 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import ndimage, sparse
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import cross_val_predict
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import biasvar as bv
+from biasvar.augmenters import Flip, Jitter, MixNoise, Rotate, Shift
+
+RNG = np.random.default_rng
+X = RNG(0).standard_normal((40, 12))
+y = X[:, 0] + RNG(1).standard_normal(40)
+AUGMENTERS = [
+    Jitter(copies=2),
+    MixNoise(RNG(2).standard_normal(100), copies=2),
+    Flip((3, 4)),
+    Shift((3, 4), copies=2),
+    Rotate((2, 2, 3), copies=2),
+]
+
+
+def repeat(X, y, rng):
+    return X, y
+
+
+@parametrize_with_checks(
+    [bv.Augmented(Ridge(), repeat), bv.Augmented(LogisticRegression(tol=1e-10), repeat)],
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_no_copy_of_a_held_out_row_is_trained_on():
+    nearest = KNeighborsRegressor(1)
+    predictions = cross_val_predict(bv.Augmented(nearest, Jitter(1e-9, copies=3)), X, y)
+    np.testing.assert_array_equal(predictions, cross_val_predict(nearest, X, y))
+    assert not np.any(predictions == y)
+
+
+def test_fits_on_old_and_new_rows_with_their_weights():
+    weights, jitter = RNG(3).uniform(0, 2, 40), Jitter(0.5, copies=2)
+    model = bv.Augmented(make_pipeline(StandardScaler(), Ridge()), jitter, random_state=7)
+    model.fit(X, y, sample_weight=weights)
+    rows, tiled = np.vstack([X, jitter(X, y, RNG(7))[0]]), np.tile(weights, 3)
+    scaler = StandardScaler().fit(rows, sample_weight=tiled)
+    ridge = Ridge().fit(scaler.transform(rows), np.tile(y, 3), tiled)
+    np.testing.assert_allclose(model.predict(X), ridge.predict(scaler.transform(X)))
+    assert model.n_added_ == 80
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame, np.ndarray.tolist])
+def test_containers_give_the_same_model(container):
+    model = bv.Augmented(Ridge(), Jitter(), random_state=0)
+    expected = model.fit(X, y).predict(X)
+    np.testing.assert_allclose(model.fit(container(X), y).predict(container(X)), expected)
+
+
+def test_an_augmenter_cannot_change_the_inputs():
+    def in_place(X, y, rng):
+        X += 1
+        y += 1
+        return X, y
+
+    features, targets = X.copy(), y.copy()
+    bv.Augmented(Ridge(), in_place).fit(features, targets)
+    assert np.array_equal(features, X) and np.array_equal(targets, y)
+
+
+@pytest.mark.parametrize(
+    ("augmenter", "message"),
+    [
+        (lambda X, y, rng: X, "must return a pair"),
+        (lambda X, y, rng: (X, y[1:]), "39 rows but its X has 40"),
+        (lambda X, y, rng: (X[:, 1:], y), r"rows of shape \(11,\)"),
+        (lambda X, y, rng: (X[:7], y[:7]), "whole copies"),
+        (Shift((5, 5)), "product of 12"),
+        (MixNoise(np.ones(11)), "at least 12 values"),
+        (Jitter(-1), "scale must be"),
+        (Jitter(copies=0), "copies must be"),
+        (Flip((3, 4), "sideways"), "direction must be"),
+    ],
+)
+def test_bad_augmenters_are_named(augmenter, message):
+    with pytest.raises(ValueError, match=message):
+        bv.Augmented(Ridge(), augmenter).fit(X, y, sample_weight=np.ones(40))
+
+
+def test_sparse_rows_are_not_made_dense():
+    with pytest.raises(TypeError, match="sparse"):
+        bv.Augmented(Ridge(), Jitter()).fit(sparse.csr_array(X), y)
+
+
+@pytest.mark.parametrize("augmenter", AUGMENTERS, ids=repr)
+def test_copies_keep_their_targets_and_repeat_after_pickling(augmenter):
+    new_X, new_y = augmenter(X, y, RNG(0))
+    np.testing.assert_array_equal(new_y, np.tile(y, augmenter.copies))
+    np.testing.assert_array_equal(new_X, pickle.loads(pickle.dumps(augmenter))(X, y, RNG(0))[0])
+    assert new_X.shape == (40 * augmenter.copies, 12) and not np.allclose(new_X[:40], X)
+
+
+def test_jitter_follows_each_columns_spread_and_keeps_gaps():
+    table = RNG(0).standard_normal((5000, 3)) * [1e-6, 1e6, 0]
+    table[0, 0] = np.nan
+    change = Jitter(0.2)(table, np.zeros(5000), RNG(1))[0] - table
+    np.testing.assert_allclose(np.nanstd(change, axis=0), [2e-7, 2e5, 0], rtol=0.05)
+    assert np.isnan(change).sum() == 1
+
+
+def test_mixed_noise_is_a_stretch_of_the_recording():
+    added = (MixNoise(np.arange(14), scale=2)(X, y, RNG(0))[0] - X) / 2
+    np.testing.assert_allclose(np.diff(added), 1)
+    assert set(added[:, 0].round()) == {0, 1, 2}
+
+
+def test_flips():
+    image = np.arange(6.0)[None]
+    assert Flip((2, 3))(image, [0], RNG(0))[0].tolist() == [[2, 1, 0, 5, 4, 3]]
+    assert Flip((2, 3), "vertical")(image, [0], RNG(0))[0].tolist() == [[3, 4, 5, 0, 1, 2]]
+
+
+def test_shift_and_rotation_equal_scipy_on_each_image():
+    images, options = X.reshape(40, 3, 4), {"order": 1, "mode": "nearest"}
+    moves, angles = RNG(5).uniform(-2, 2, (2, 40)).T, RNG(5).uniform(-90, 90, 40)
+    shifted = [ndimage.shift(image, moves[i], **options) for i, image in enumerate(images)]
+    turned = [
+        ndimage.rotate(image, angles[i], reshape=False, **options) for i, image in enumerate(images)
+    ]
+    for augmenter, expected in [(Shift((3, 4), 2), shifted), (Rotate((3, 4), 90), turned)]:
+        made = augmenter(X, y, RNG(5))[0]
+        np.testing.assert_allclose(made, np.reshape(expected, X.shape), atol=1e-12)
+
+
+def test_rotation_helps_on_few_digits():
+    images, digits = load_digits(return_X_y=True)
+    order = RNG(0).permutation(len(digits))
+    train, test = order[:100], order[100:]
+    plain, turned = (
+        model.fit(images[train], digits[train]).score(images[test], digits[test])
+        for model in (SVC(), bv.Augmented(SVC(), Rotate((8, 8), copies=8), random_state=0))
+    )
+    assert turned > plain + 0.01
