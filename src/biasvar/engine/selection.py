@@ -1,0 +1,54 @@
+"""The score of the best of several models, without the optimism of having chosen it.
+
+This is bootstrap bias-corrected cross-validation (BBC-CV): choose on a resample of the held-out
+scores, and score that choice on the part that the resample left out. Nothing is refitted.
+"""
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.threads import single_blas_thread
+
+_ROUNDS = 1000
+_MAX_BLOCKS = 100
+
+
+def first_within(means: Floats, margin: float) -> Ints:
+    """Return the first model, along the first axis, whose mean is within `margin` of the best."""
+    return np.argmax(means >= means.max(axis=0) - margin, axis=0)
+
+
+def scores_of_choice(
+    scores: Floats,
+    *,
+    weights: Floats | None = None,
+    groups: Ints | None = None,
+    margin: float = 0.0,
+) -> Floats:
+    """Return each unit's score under the model that is chosen without that unit.
+
+    `scores` is models × units (rows or folds, none tested twice), and greater is better. The mean
+    of the result is the corrected score of the winner. With a `margin`, the winner is the first
+    model within that distance of the best. Models with a score that is not finite never win.
+    """
+    scores = scores[np.isfinite(scores).all(axis=1)]
+    n_models, n_units = scores.shape
+    labels = np.arange(n_units) if groups is None else np.unique(groups, return_inverse=True)[1]
+    n_blocks = min(int(labels.max()) + 1, _MAX_BLOCKS)
+    if n_models == 0 or n_blocks < 2:
+        return np.full(n_units, np.nan)
+    blocks = labels % n_blocks
+    weights = np.ones(n_units) if weights is None else weights
+    totals = np.array([np.bincount(blocks, weights * own) for own in scores])
+    draws = np.random.default_rng(0).integers(n_blocks, size=(_ROUNDS, n_blocks))
+    draws += n_blocks * np.arange(_ROUNDS)[:, None]
+    counts = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
+    drawn_weights = np.einsum("rb,b->r", counts, np.bincount(blocks, weights))
+    with single_blas_thread:
+        means = totals @ counts.T / np.where(drawn_weights > 0, drawn_weights, 1.0)
+    rounds, left_out = np.nonzero(counts == 0)
+    wins = np.bincount(
+        first_within(means, margin)[rounds] * n_blocks + left_out, minlength=totals.size
+    ).reshape(totals.shape)
+    shares = wins / wins.sum(axis=0)
+    return sum(share[blocks] * own for share, own in zip(shares, scores, strict=True))
