@@ -40,6 +40,19 @@ def helper(function: Function) -> Function:
     return cast(Function, register_jitable(**_FAST)(function))
 
 
+def exact_helper(function: Function) -> Function:
+    """Like `helper`, with arithmetic exactly as written."""
+    return cast(Function, register_jitable(**_EXACT)(function))
+
+
 def inlined(function: Function) -> Function:
     """Like `helper`, for a small function in a hot loop that must not stay a call."""
     return cast(Function, register_jitable(forceinline=True, **_FAST)(function))
+
+
+def uncounted(function: Function) -> Function:
+    """Like `helper`, with no reference counting, which costs time wherever a loop slices arrays.
+
+    The function, and those that it calls, can neither allocate an array nor return a slice.
+    """
+    return cast(Function, register_jitable(_nrt=False, **_FAST)(function))
