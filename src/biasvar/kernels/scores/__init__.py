@@ -1,0 +1,1 @@
+"""Scores of predictions, over many models and many sets of rows at once."""

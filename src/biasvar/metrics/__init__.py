@@ -1,0 +1,1 @@
+"""Compiled metrics with the names and signatures of `sklearn.metrics`."""

@@ -1,0 +1,231 @@
+"""Metrics by name, and the one way that the engine scores many models on many sets of rows."""
+
+import difflib
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats
+from biasvar.kernels.rows import RowSets
+from biasvar.kernels.scores.classes import BINARY, MACRO, MICRO, WEIGHTED
+from biasvar.kernels.scores.probabilities import BRIER, LOG_LOSS
+from biasvar.kernels.scores.ranks import AVERAGE_PRECISION, ROC_AUC
+from biasvar.kernels.scores.scope import Scope, block_scope, set_scope
+from biasvar.metrics import families
+
+AVERAGES = {"binary": BINARY, "micro": MICRO, "macro": MACRO, "weighted": WEIGHTED}
+
+
+@dataclass(frozen=True)
+class Metric:
+    """What a metric needs and which way it points."""
+
+    name: str
+    greater_is_better: bool
+    response: Literal["predict", "proba", "score"]
+    for_classes: bool
+    is_mean: bool = False  # It is a weighted mean of `row_values`.
+    from_squared_errors: bool = False  # `score_squared_errors` can finish it.
+    two_classes_only: bool = False
+    # scikit-learn's scorers do not know the full list of classes, and fail on a set that lacks one.
+    needs_every_class: bool = False
+
+
+_RECIPES = {
+    "accuracy": (math.inf, MICRO, math.nan),
+    "balanced_accuracy": (math.inf, MACRO, math.nan),
+    **{
+        f"{name}_{average}".removesuffix("_binary"): (beta, code, 0.0)
+        for name, beta in [("precision", 0.0), ("recall", math.inf), ("f1", 1.0)]
+        for average, code in AVERAGES.items()
+    },
+}
+AREAS = {"roc_auc": ROC_AUC, "average_precision": AVERAGE_PRECISION}
+METRICS = {
+    metric.name: metric
+    for metric in [
+        Metric("mse", False, "predict", False, is_mean=True, from_squared_errors=True),
+        Metric("rmse", False, "predict", False, from_squared_errors=True),
+        Metric("mae", False, "predict", False, is_mean=True),
+        Metric("r2", True, "predict", False, from_squared_errors=True),
+        *(
+            Metric(name, True, "predict", True, name == "accuracy", two_classes_only=how == BINARY)
+            for name, (_, how, _) in _RECIPES.items()
+        ),
+        Metric("log_loss", False, "proba", True, is_mean=True),
+        Metric("brier", False, "proba", True, is_mean=True),
+        *(Metric(name, True, "score", True, two_classes_only=True) for name in AREAS),
+    ]
+}
+_SCORINGS = {
+    **{name: metric for name, metric in METRICS.items() if metric.greater_is_better},
+    "neg_mean_squared_error": METRICS["mse"],
+    "neg_root_mean_squared_error": METRICS["rmse"],
+    "neg_mean_absolute_error": METRICS["mae"],
+    "neg_log_loss": replace(METRICS["log_loss"], needs_every_class=True),
+    "neg_brier_score": replace(METRICS["brier"], needs_every_class=True),
+}
+
+
+def get_metric(name: str) -> Metric:
+    """Return the metric with this name. Names have their natural sign: "mse", not "neg_..."."""
+    if isinstance(name, str) and name in METRICS:
+        return METRICS[name]
+    known = {**_SCORINGS, **METRICS}
+    close = difflib.get_close_matches(str(name).lower(), known, n=1)
+    hint = f" Did you mean {known[close[0]].name!r}?" if close else ""
+    raise ValueError(f"Unknown metric {name!r}.{hint} The metrics are {', '.join(METRICS)}.")
+
+
+def from_scoring(name: Any) -> tuple[Metric, float] | None:
+    """Return the metric and sign behind a scikit-learn `scoring` string, or None if unknown."""
+    metric = _SCORINGS.get(name) if isinstance(name, str) else None
+    return None if metric is None else (metric, 1.0 if metric.greater_is_better else -1.0)
+
+
+class Truth(NamedTuple):
+    """What predictions are scored against."""
+
+    scope: Scope
+    targets: Floats
+    n_classes: int
+    positive: int
+
+
+def _finish_errors(
+    metrics: Sequence[Metric], scope: Scope, targets: Floats, squares: Floats, sizes: Floats
+) -> list[Floats]:
+    if any(metric.name == "r2" for metric in metrics):
+        totals, _, spread = families.target_spread(scope, targets)
+        spread[(scope.stops - scope.starts < 2) | (totals == 0)] = np.nan
+    else:
+        totals = families.total_weights(scope, targets)
+    scores = []
+    for metric in metrics:
+        if metric.name == "r2":
+            values = families.explained(squares, spread)
+        else:
+            values = (sizes if metric.name == "mae" else squares) / totals[:, None]
+        if metric.name == "rmse":
+            np.sqrt(values, out=values)
+        scores.append(values[..., 0] if values.shape[2] == 1 else values.mean(axis=2))
+    return scores
+
+
+def _score_values(metrics: Sequence[Metric], truth: Truth, predicted: Floats) -> Iterable[Floats]:
+    with_absolute = not all(metric.from_squared_errors for metric in metrics)
+    sums = families.error_sums(truth.scope, truth.targets, predicted, with_absolute)
+    return _finish_errors(metrics, truth.scope, truth.targets, *sums)
+
+
+def _score_labels(metrics: Sequence[Metric], truth: Truth, predicted: Floats) -> Iterable[Floats]:
+    recipes = [_RECIPES[metric.name] for metric in metrics]
+    scope, targets, n_classes, positive = truth
+    return families.class_scores(
+        scope, targets[:, 0], predicted[..., 0], n_classes, positive, recipes
+    )
+
+
+def _lacks_a_class(truth: Truth) -> np.ndarray:
+    unweighted = truth.scope._replace(weights=truth.scope.weights[:, :0])
+    indicators = truth.targets == np.arange(truth.n_classes)
+    return (families.target_spread(unweighted, indicators).means == 0).any(axis=1)
+
+
+def _score_chances(metrics: Sequence[Metric], truth: Truth, chances: Floats) -> Iterable[Floats]:
+    floor = families.PROBABILITY_FLOOR * any(metric.name == "log_loss" for metric in metrics)
+    means = families.probability_sums(truth.scope, truth.targets[:, 0], chances, floor)
+    means /= families.total_weights(truth.scope, truth.targets)
+    if truth.n_classes < 3:
+        means[BRIER] *= 0.5
+    for metric in metrics:
+        which = LOG_LOSS if metric.name == "log_loss" else BRIER
+        is_picky = metric.needs_every_class and (which == LOG_LOSS or truth.n_classes > 2)
+        yield np.where(_lacks_a_class(truth), np.nan, means[which]) if is_picky else means[which]
+
+
+def _score_ranks(metrics: Sequence[Metric], truth: Truth, scores: Floats) -> Iterable[Floats]:
+    # The score ranks the second class, so the first class is ranked by its negative.
+    scores = scores[..., 0] if truth.positive else -scores[..., 0]
+    rankings = families.rank_rows(truth.scope, truth.targets[:, 0] == truth.positive, scores)
+    areas = families.areas_under(truth.scope, rankings)
+    if truth.n_classes > 2:
+        areas[:] = np.nan
+    return [areas[AREAS[metric.name]] for metric in metrics]
+
+
+_PASSES: dict[tuple[str, bool], Callable[[Sequence[Metric], Truth, Floats], Iterable[Floats]]] = {
+    ("predict", False): _score_values,
+    ("predict", True): _score_labels,
+    ("proba", True): _score_chances,
+    ("score", True): _score_ranks,
+}
+
+
+def score_scope(
+    metrics: Sequence[Metric], truth: Truth, predictions: Mapping[Any, Floats]
+) -> Floats:
+    """Return metrics × models × sets, in one pass for each kind of prediction."""
+    passes: dict[tuple[str, bool], list[int]] = {}
+    for place, metric in enumerate(metrics):
+        if metric.for_classes and not truth.n_classes:
+            raise ValueError(f"The metric {metric.name!r} needs class labels as the target.")
+        passes.setdefault((metric.response, metric.for_classes), []).append(place)
+    scores = np.empty((len(metrics), len(predictions[metrics[0].response]), len(truth.scope.stops)))
+    with np.errstate(all="ignore"):
+        for kind, places in passes.items():
+            found = _PASSES[kind]([metrics[place] for place in places], truth, predictions[kind[0]])
+            for place, values in zip(places, found, strict=True):
+                scores[place] = values
+    return scores
+
+
+def score_sets(
+    metrics: Sequence[Metric],
+    targets: Floats,
+    predictions: Mapping[Any, Floats],
+    sets: RowSets,
+    weights: Floats | None,
+    n_classes: int,
+    positive: int = 1,
+) -> Floats:
+    """Return metrics × models × sets, with NaN where a metric is undefined.
+
+    `targets` (rows × outputs) and `weights` cover all rows. `predictions` maps each response to
+    models × rows (set after set) × columns. `n_classes` is 0 for regression, and `positive` is the
+    position of the positive class.
+    """
+    truth = Truth(set_scope(sets, weights), targets, n_classes, positive)
+    return score_scope(metrics, truth, predictions)
+
+
+def score_squared_errors(
+    metrics: Sequence[Metric],
+    errors: Floats,
+    targets: Floats,
+    sets: RowSets,
+    weights: Floats | None,
+) -> Floats:
+    """Like `score_sets`, from weighted sums of squared errors as models × sets × outputs."""
+    if not all(metric.from_squared_errors for metric in metrics):
+        raise ValueError("Only mse, rmse and r2 follow from squared errors.")
+    with np.errstate(all="ignore"):
+        return np.array(_finish_errors(metrics, set_scope(sets, weights), targets, errors, errors))
+
+
+def row_values(metric: Metric, targets: Floats, prediction: Floats) -> Floats:
+    """Return the values, as ... × rows, whose weighted mean is an `is_mean` metric.
+
+    `targets` is rows × outputs, and `prediction` is ... × rows × columns.
+    """
+    if not metric.is_mean:
+        raise ValueError(f"The metric {metric.name!r} is not a mean over rows.")
+    if metric.name == "accuracy":
+        return (prediction[..., 0] == targets[..., 0]).astype(np.float64)
+    n_rows, width = prediction.shape[-2:]
+    truth = Truth(block_scope(n_rows, None, block=1), targets, width * metric.for_classes, 1)
+    stacked = {metric.response: prediction.reshape(-1, n_rows, width)}
+    return score_scope([METRICS[metric.name]], truth, stacked).reshape(prediction.shape[:-1])
