@@ -1,0 +1,86 @@
+"""The `compiled` route for stochastic gradient descent."""
+
+import math
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from biasvar.engine.descents import Trainer, class_codes, class_probabilities
+from biasvar.engine.learner import Answers, Learner, Response
+from biasvar.engine.refit import unanswered
+from biasvar.engine.splits import Splits
+from biasvar.kernels import threads
+from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
+from biasvar.kernels.descent.training import DIVERGED, UNFINISHED, predict_sets
+from biasvar.kernels.losses import LOG
+from biasvar.kernels.rows import select_sets
+
+# Weights that may be held at once. It matters for wide sparse data under many splits.
+_HELD_WEIGHTS = 2**23
+
+
+def warn_unfinished(epochs: int) -> None:
+    """Warn that the stopping rule was not met."""
+    warnings.warn(
+        f"Descent was still improving after max_iter={epochs} epochs. Raise max_iter or the "
+        "learning rate, or pass standardize=True.",
+        ConvergenceWarning,
+        stacklevel=2,
+    )
+
+
+class DescentLearner(Learner):
+    """Models that differ in `max_iter` alone are checkpoints of one run on each split."""
+
+    def __init__(self, trainer: Trainer, max_iters: Ints, seed: int | None) -> None:
+        self._trainer, self._seed = trainer, seed
+        self._checkpoint_of = trainer.settings.stopping.checkpoints.searchsorted(max_iters)
+
+    def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
+        trainer, chosen = self._trainer, self._checkpoint_of
+        checkpoints = trainer.settings.stopping.checkpoints
+        if not all(map(self._can_give, responses)):
+            return unanswered(len(chosen), trainer.data, splits, responses)
+        seeds = seeds if self._seed is None else np.full(len(seeds), self._seed)
+        per_split = trainer.n_outputs * trainer.design.width * (len(checkpoints) + 2)
+        step = max(_HELD_WEIGHTS // per_split, 2)
+        pieces = [slice(start, start + step) for start in range(0, len(splits), step)]
+        try:
+            parts = [self._fit_and_score(splits, piece, seeds) for piece in pieces]
+        except ValueError:  # Such as too few rows for early stopping. `fit` will say so.
+            return unanswered(len(chosen), trainer.data, splits, responses)
+        raw, solved = (np.concatenate(side, axis=1)[chosen] for side in zip(*parts, strict=True))
+        with np.errstate(all="ignore"):  # Descents that diverged are refitted.
+            return Answers(
+                {response: self._respond(raw, response) for response in responses}, solved
+            )
+
+    def _can_give(self, response: Response) -> bool:
+        if response == "proba":
+            return self._trainer.settings.method.loss.kind == LOG
+        is_binary = self._trainer.data.classes is not None and self._trainer.n_outputs == 1
+        return response == "predict" or is_binary
+
+    def _fit_and_score(self, splits: Splits, piece: slice, seeds: Ints) -> tuple[Floats, Bools]:
+        """Return checkpoints × test rows × outputs, and which checkpoints × splits are solved."""
+        trainer, stopping = self._trainer, self._trainer.settings.stopping
+        resamples = trainer.resamples(select_sets(splits.train, piece), seeds[piece])
+        records = trainer.run(resamples, trainer.descents(resamples), with_curves=False)
+        shape = (len(resamples.seeds), trainer.n_outputs, len(stopping.checkpoints))
+        tests, weights = select_sets(splits.test, piece), records.weights.reshape(*shape, -1)
+        raw = np.empty((shape[2], tests.offsets[-1], shape[1]))
+        seconds = trainer.seconds(raw.size)
+        threads.run(predict_sets, trainer.design, tests, frozen(weights), raw, seconds=seconds)
+        # A sweep over max_iter stops short on purpose.
+        if shape[2] == 1 and math.isfinite(stopping.tol) and (records.statuses == UNFINISHED).any():
+            warn_unfinished(stopping.checkpoints[0])
+        return raw, (records.statuses.reshape(shape) < DIVERGED).all(axis=1).T
+
+    def _respond(self, raw: Floats, response: Response) -> Floats:
+        if response == "proba":
+            return class_probabilities(raw)
+        if response == "score" or self._trainer.data.classes is None:
+            return raw
+        return class_codes(raw)[..., None].astype(np.float64)

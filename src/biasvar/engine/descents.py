@@ -1,0 +1,159 @@
+"""Sets up and runs descents. One fit, a batch of resamples and a grid of rates all come here."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit, log_expit, softmax
+from sklearn.utils.class_weight import compute_class_weight
+
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Scaling
+from biasvar.engine.plans import shuffled_order
+from biasvar.kernels import threads
+from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.descent.design import Design, as_design
+from biasvar.kernels.descent.epoch import NO_CLASS, Method, descent_state
+from biasvar.kernels.descent.scaling import measure_columns
+from biasvar.kernels.descent.training import Descents, Records, Resamples, Stopping, train
+from biasvar.kernels.rows import RowSets, repeat_set, rows_of, stack_sets
+
+_SECONDS_PER_ROW = 3e-8
+_SECONDS_PER_VALUE = 5e-10
+_NO_ROWS = np.empty(0, np.int64)
+
+
+class Settings(NamedTuple):
+    """A model's parameters, checked and in the form that the kernels read."""
+
+    method: Method
+    stopping: Stopping
+    shuffle: bool
+    validation_fraction: float | None
+    scaling: Scaling | None
+    class_weight: Any
+
+
+def class_probabilities(raw: Floats) -> Floats:
+    """Turn one-against-the-rest log odds, in the last axis, into probabilities that sum to 1."""
+    if raw.shape[-1] == 1:
+        return expit(raw * [-1.0, 1.0])
+    return softmax(log_expit(raw), axis=-1)
+
+
+def class_codes(raw: Floats) -> Ints:
+    """Return the winning class of the scores in the last axis."""
+    return (raw[..., 0] > 0).astype(np.int64) if raw.shape[-1] == 1 else raw.argmax(axis=-1)
+
+
+class Trainer:
+    """Runs descents on any rows of one data set. There is one for each output of each resample."""
+
+    def __init__(self, data: Dataset, settings: Settings) -> None:
+        self.data, self.settings = data, settings
+        self.design: Design = as_design(data.matrix)
+        self._weights = frozen([]) if data.weights is None else data.weights
+        self.n_outputs = 1 if data.classes is None or len(data.classes) == 2 else len(data.classes)
+
+    def seconds(self, n_rows: int) -> float:
+        """Guess the time to visit this many rows."""
+        per_row = len(self.design.values) / self.data.n_rows
+        return n_rows * (_SECONDS_PER_ROW + per_row * _SECONDS_PER_VALUE)
+
+    def whole(self, seed: int) -> Resamples:
+        """Return the one resample that trains on every row."""
+        return self.resamples(repeat_set(np.arange(self.data.n_rows), 1), np.array([seed]))
+
+    def resamples(self, sets: RowSets, seeds: Ints) -> Resamples:
+        """Drop rows of weight 0, measure the columns, and set aside rows for early stopping."""
+        each = range(len(seeds))
+        if not self._weights.all():
+            kept = [rows[self._weights[rows] > 0] for rows in (rows_of(sets, i) for i in each)]
+            if not all(map(len, kept)):
+                raise ValueError("sample_weight is zero in every training row.")
+            sets = stack_sets(kept)
+        centres, factors = self._scalers(sets)
+        validation = repeat_set(_NO_ROWS, len(seeds))
+        if self.settings.validation_fraction is not None:
+            pairs = [self._set_aside(rows_of(sets, i), seeds[i]) for i in each]
+            sets, validation = (stack_sets(side) for side in zip(*pairs, strict=True))
+        seeds = frozen(seeds if self.settings.shuffle else np.full(len(seeds), -1), np.int64)
+        return Resamples(sets, validation, seeds, frozen(centres), frozen(factors))
+
+    def _scalers(self, sets: RowSets) -> tuple[Floats, Floats]:
+        scaling = self.settings.scaling
+        centres, factors = np.empty((2, len(sets.starts), self.design.width if scaling else 0))
+        if scaling:
+            arguments = (self.design, sets, self._weights, centres, factors)
+            threads.run(measure_columns, *arguments, seconds=self.seconds(sets.offsets[-1]))
+            if not scaling.centre:
+                centres[:] = 0.0
+            if not scaling.scale:
+                factors[:] = 1.0
+        return centres, factors
+
+    def _set_aside(self, rows: Ints, seed: int) -> tuple[Ints, Ints]:
+        """Return the rows to train on and to validate on, with classes in proportion."""
+        fraction, data = self.settings.validation_fraction or 0.0, self.data
+        n_train = len(rows) - int(np.ceil(fraction * len(rows)))
+        if n_train < 1:
+            raise ValueError(
+                f"validation_fraction={fraction} leaves none of the {len(rows)} sample(s) to train "
+                "on. Lower it, or set early_stopping=False."
+            )
+        labels = Dataset(None, data.y[rows], data.targets[rows], data.classes)
+        order = shuffled_order(labels, np.arange(len(rows)), np.random.default_rng(seed))
+        return rows[np.sort(order[:n_train])], rows[np.sort(order[n_train:])]
+
+    def _class_weights(self, resamples: Resamples) -> Floats:
+        """Return resamples × classes."""
+        wanted, classes = self.settings.class_weight, np.asarray(self.data.classes)
+        weights = np.ones((len(resamples.seeds), len(classes)))
+        if wanted == "balanced":
+            for index in range(len(weights)):
+                sides = rows_of(resamples.train, index), rows_of(resamples.validation, index)
+                counts = np.bincount(self.data.codes[np.concatenate(sides)], minlength=len(classes))
+                weights[index] = counts.mean() / np.maximum(counts, 1)
+        elif wanted is not None:
+            weights[:] = compute_class_weight(wanted, classes=classes, y=classes)
+        return weights
+
+    def descents(self, resamples: Resamples, rates: Floats | None = None) -> Descents:
+        """Return descents from zero weights, in the order of resamples × rates × outputs."""
+        rule = self.settings.method.rule
+        rates = np.array([rule.rate]) if rates is None else rates
+        shape = (len(resamples.seeds), len(rates), self.n_outputs)
+        classes = np.full((*shape, 3), [NO_CLASS, 1.0, 1.0])
+        if self.data.classes is not None:
+            weights = self._class_weights(resamples)[:, None]
+            classes[..., 0] = np.arange(len(self.data.classes))[-self.n_outputs :]
+            classes[..., 1] = weights[..., -self.n_outputs :]
+            # As in scikit-learn, "the rest" has a class weight only when it is a single class.
+            classes[..., 2] = weights[..., :1] if self.n_outputs == 1 else 1.0
+        resample, rate, _ = np.indices(shape).reshape(3, -1)
+        states = descent_state(self.design.width, rule.adagrad)[None].repeat(len(rate), axis=0)
+        return Descents(
+            frozen(resample, np.int64),
+            frozen(rates[rate]),
+            frozen(classes.reshape(-1, 3)),
+            states,
+            np.zeros(len(rate)),
+        )
+
+    def run(self, resamples: Resamples, descents: Descents, *, with_curves: bool) -> Records:
+        """Run the descents, spread over the threads."""
+        method, stopping = self.settings.method, self.settings.stopping
+        count, epochs = len(descents.rates), int(stopping.checkpoints[-1])
+        shape = (count, len(stopping.checkpoints))
+        losses, scores = np.empty((2, count, epochs if with_curves else 0))
+        records = Records(
+            np.empty((*shape, self.design.width + 1)),
+            np.empty(shape, np.int64),
+            np.empty(count, np.int64),
+            losses,
+            scores,
+        )
+        visits = resamples.train.offsets[-1] / len(resamples.seeds) * count * epochs
+        y = self.data.targets.reshape(-1)
+        arguments = (self.design, frozen(y), self._weights, method, stopping, resamples, descents)
+        threads.run(train, *arguments, records, seconds=self.seconds(visits))
+        return records

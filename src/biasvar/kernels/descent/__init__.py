@@ -1,0 +1,1 @@
+"""Gradient descent: on a linear model's loss, and on a user's own function."""

@@ -1,0 +1,228 @@
+"""Whole descents, many at once: epochs, the stopping rule, and the verdict on where they ended."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.compiling import helper, kernel, uncounted
+from biasvar.kernels.descent.epoch import (
+    NO_CLASS,
+    STEPS,
+    Method,
+    Targets,
+    new_scratch,
+    read_weights,
+    run_epoch,
+    target_and_weight,
+)
+from biasvar.kernels.descent.scaling import ColumnScaler
+from biasvar.kernels.descent.design import Design, dot, row_span
+from biasvar.kernels.losses import Loss, loss_value
+from biasvar.kernels.parallel import Team, for_each, stopped
+from biasvar.kernels.penalties import penalty_value
+from biasvar.kernels.rows import RowSets, rows_of
+from biasvar.kernels.steps import StepRule, learning_rate
+from biasvar.kernels.streams import shuffle, stream
+
+# How a descent stood at a checkpoint. From DIVERGED on, its weights are of no use.
+UNFINISHED, SETTLED, DIVERGED, OVERSHRUNK = range(4)
+
+_SAMPLED_ROWS = 512
+# scikit-learn's "adaptive" schedule.
+_RATE_CUT = 5.0
+_SMALLEST_RATE = 1e-6
+
+
+class Stopping(NamedTuple):
+    checkpoints: Ints  # Ascending epoch counts at which the weights are recorded.
+    tol: float  # -inf never stops.
+    patience: int
+    adaptive: bool  # A stall cuts the learning rate, and ends the descent only at a tiny one.
+    loss_growth: float  # A loss this many times that of zero weights is divergence.
+
+
+class Resamples(NamedTuple):
+    """What the descents on one resample share. Each array has a row for each resample."""
+
+    train: RowSets
+    validation: RowSets  # Empty sets, unless stopping early.
+    seeds: Ints  # Below 0, rows are not shuffled.
+    centres: Floats  # No columns, unless scaling.
+    factors: Floats
+
+
+class Descents(NamedTuple):
+    """Each array has a row for each descent."""
+
+    resamples: Ints
+    rates: Floats
+    classes: Floats  # The last three fields of `Targets`.
+    states: Floats  # Updated in place.
+    zero_losses: Floats  # The largest loss of zero weights on any rows so far. Updated in place.
+
+
+class Records(NamedTuple):
+    """Each array has a row for each descent."""
+
+    weights: Floats  # Checkpoints × (columns, then the intercept), in the units of the data.
+    statuses: Ints  # At each checkpoint.
+    epochs: Ints
+    losses: Floats  # After each epoch, as far as there is room.
+    scores: Floats  # The same for the validation score.
+
+
+@uncounted
+def _assess(
+    X: Design, targets: Targets, rows: Ints, stride: int, loss: Loss, weights: Floats
+) -> tuple[float, float, float]:
+    """Return the mean loss on every `stride`-th row, that of zero weights, and R² or accuracy."""
+    own = zero = errors = total_weight = mean = squares = 0.0
+    for visit in range(0, len(rows), stride):
+        start, stop = row_span(X.starts, X.width, rows[visit])
+        raw = dot(X.values[start:stop], X.columns, start, weights) + weights[-1]
+        target, weight = target_and_weight(targets, rows[visit])
+        own += weight * loss_value(loss, target, raw) + 0.0 * raw
+        zero += weight * loss_value(loss, target, 0.0)
+        weight = targets.weights[rows[visit]] if len(targets.weights) else 1.0
+        total_weight += weight
+        errors += weight * (target - (raw if targets.positive == NO_CLASS else raw > 0.0)) ** 2
+        deviation = target - mean
+        mean += deviation * weight / total_weight
+        squares += weight * deviation * (target - mean)
+    is_r2 = targets.positive == NO_CLASS and squares > 0.0
+    count = (len(rows) + stride - 1) // stride
+    return own / count, zero / count, 1.0 - errors / (squares if is_r2 else total_weight)
+
+
+@uncounted
+def _read_in_data_units(
+    state: Floats, method: Method, scaler: ColumnScaler, weights: Floats
+) -> float:
+    """Write the weights and the intercept, and return the penalty on the scaled weights."""
+    read_weights(state, method.rule.adagrad, weights)
+    penalty = offset = 0.0
+    for column in range(len(weights) - 1):
+        penalty += penalty_value(method.penalty, weights[column])
+    for column in range(len(scaler.factors)):
+        weights[column] *= scaler.factors[column]
+        offset += weights[column] * scaler.centres[column]
+    weights[-1] -= offset
+    return penalty
+
+
+@uncounted
+def _copy(source: Floats, out: Floats) -> None:
+    for place in range(len(source)):
+        out[place] = source[place]
+
+
+@helper
+def _descend(
+    index: int,
+    team: Team,
+    X: Design,
+    y: Floats,
+    row_weights: Floats,
+    shared: Method,
+    stopping: Stopping,
+    resamples: Resamples,
+    descents: Descents,
+    records: Records,
+) -> None:
+    resample, classes = descents.resamples[index], descents.classes[index]
+    targets = Targets(y, row_weights, classes[0], classes[1], classes[2])
+    scaler = ColumnScaler(resamples.centres[resample], resamples.factors[resample])
+    train, validation = rows_of(resamples.train, resample), rows_of(resamples.validation, resample)
+    # A private state, since neighbouring descents would fight over a cache line at every step.
+    state, order = descents.states[index].copy(), train.copy()
+    scratch = new_scratch(X.width)
+    seed, rate = resamples.seeds[resample], descents.rates[index]
+    random = stream(seed, np.int64(state[STEPS]))
+    is_full_batch, every_row = shared.batch_size >= len(train), np.int64(1)
+    weights = np.empty(X.width + 1)
+    penalty = _read_in_data_units(state, shared, scaler, weights)
+    status, epoch, stalls, best, rule = UNFINISHED, 0, 0, math.inf, shared.rule
+
+    for checkpoint in range(len(stopping.checkpoints)):
+        while status == UNFINISHED and epoch < stopping.checkpoints[checkpoint]:
+            if stopped(team):
+                return
+            if seed >= 0 and not is_full_batch:
+                random = shuffle(random, order)
+            rule = StepRule(rate, rule.power, rule.delay, rule.adagrad)
+            method = Method(
+                shared.loss, shared.penalty, rule, shared.batch_size, shared.fit_intercept
+            )
+            loss = run_epoch(team, X, scaler, targets, order, method, state, scratch)
+            # A full batch's loss is that of the weights before its step, and so is its penalty.
+            earlier_penalty, penalty = penalty, _read_in_data_units(state, method, scaler, weights)
+            loss += earlier_penalty if is_full_batch else penalty
+            watched = loss
+            if len(validation):
+                watched = -_assess(X, targets, validation, every_row, shared.loss, weights)[2]
+            if epoch < records.losses.shape[1]:
+                records.losses[index, epoch], records.scores[index, epoch] = loss, -watched
+            epoch += 1
+            stalls = stalls + 1 if watched > best - stopping.tol else 0
+            best = min(best, watched)
+            if not math.isfinite(loss + penalty):
+                status = DIVERGED
+            elif stalls >= stopping.patience and stopping.adaptive and rate > _SMALLEST_RATE:
+                rate, stalls = rate / _RATE_CUT, 0
+            elif stalls >= stopping.patience:
+                status = SETTLED
+
+        # An epoch's own loss comes before its last steps, so the weights are judged afresh:
+        # on a sample of the rows, and on all of them if they fail there.
+        verdict, stride = DIVERGED, max(len(train) // _SAMPLED_ROWS, 1)
+        while status != DIVERGED and verdict == DIVERGED and stride > 0:
+            own, zero, _ = _assess(X, targets, train, stride, shared.loss, weights)
+            zero = max(zero, descents.zero_losses[index])
+            if own <= stopping.loss_growth * zero:
+                verdict = status
+            if checkpoint == len(stopping.checkpoints) - 1:
+                descents.zero_losses[index] = zero
+            stride = 1 if stride > 1 else 0
+        if not rule.adagrad and learning_rate(rule, state[STEPS] - 1.0) * shared.penalty.l2 > 1.0:
+            verdict = OVERSHRUNK
+        records.statuses[index, checkpoint] = verdict
+        _copy(weights, records.weights[index, checkpoint])
+
+    records.epochs[index] = epoch
+    _copy(state, descents.states[index])
+
+
+@kernel
+def train(
+    team: Team,
+    X: Design,
+    y: Floats,
+    row_weights: Floats,
+    method: Method,
+    stopping: Stopping,
+    resamples: Resamples,
+    descents: Descents,
+    records: Records,
+) -> None:
+    """Run every descent, each at its own rate, and fill in the records."""
+    arguments = (team, X, y, row_weights, method, stopping, resamples, descents, records)
+    for_each(team, _descend, len(descents.rates), arguments)
+
+
+@uncounted
+def _predict_set(index: int, X: Design, tests: RowSets, weights: Floats, out: Floats) -> None:
+    for visit in range(tests.stops[index] - tests.starts[index]):
+        start, stop = row_span(X.starts, X.width, tests.rows[tests.starts[index] + visit])
+        for output in range(weights.shape[1]):
+            for checkpoint in range(weights.shape[2]):
+                own = weights[index, output, checkpoint]
+                raw = dot(X.values[start:stop], X.columns, start, own) + own[-1]
+                out[checkpoint, tests.offsets[index] + visit, output] = raw
+
+
+@kernel
+def predict_sets(team: Team, X: Design, tests: RowSets, weights: Floats, out: Floats) -> None:
+    """Fill in checkpoints × rows × outputs from weights of sets × outputs × checkpoints × columns."""
+    for_each(team, _predict_set, len(tests.starts), (X, tests, weights, out))
