@@ -1,0 +1,105 @@
+"""A known truth, from which any number of data sets can be drawn."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from biasvar.engine.dataset import Dataset
+from biasvar.inputs import check_finite, check_length, check_number, count_rows
+from biasvar.kernels.arrays import Floats, frozen
+
+# Cells of X that are drawn at a time, unless one data set has more.
+_BATCH_CELLS = 2**22
+
+
+def stack_rows(tables: Sequence[Any]) -> Any:
+    """Join arrays, sparse matrices or data frames, one below the other."""
+    if sparse.issparse(tables[0]):
+        return sparse.vstack(tables, format="csr")
+    library = type(tables[0]).__module__.partition(".")[0]
+    if library in ("pandas", "polars"):
+        return sys.modules[library].concat(tables)
+    return np.concatenate(tables)
+
+
+def as_table(X: Any) -> Any:
+    """Return X with two axes: a vector is one column."""
+    X = X if hasattr(X, "shape") else np.asarray(X)
+    return np.asarray(X)[:, None] if len(X.shape) == 1 else X
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """`truth(X)` is the mean target, or with `classify` the probabilities of classes 0, 1, ...
+
+    A vector of probabilities is that of class 1 of two. `noise` is the SD of Gaussian noise.
+    """
+
+    truth: Callable[[Any], Any]
+    sample_X: Callable[[np.random.Generator, int], Any]
+    noise: float = 0.0
+    classify: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("noise", self.noise, at_least=0)
+        if self.classify and self.noise:
+            raise ValueError(
+                "noise is for regression. For a classifier, let truth(X) return probabilities."
+            )
+
+    def features(self, random: np.random.Generator, n: int) -> Any:
+        X = as_table(self.sample_X(random, n))
+        if count_rows(X) != n:
+            raise ValueError(f"sample_X(rng, {n}) returned {count_rows(X)} rows, not {n}.")
+        return X
+
+    def expected(self, X: Any) -> Floats:
+        """Return the truth as rows × outputs, or rows × classes."""
+        values = np.atleast_1d(np.asarray(self.truth(X), np.float64))
+        check_length("truth(X)", values, count_rows(X))
+        check_finite("truth(X)", values)
+        values = values.reshape(len(values), -1)
+        if not self.classify:
+            return values
+        values = np.hstack([1 - values, values]) if values.shape[1] == 1 else values
+        if values.min() < 0 or not np.allclose(values.sum(axis=1), 1):
+            raise ValueError(
+                "For a classifier, truth(X) must return probabilities: that of class 1, or a "
+                "column for each class with rows that sum to 1."
+            )
+        return values
+
+    def labelled(self, random: np.random.Generator, X: Any) -> Dataset:
+        """Draw a target for each row. The class list is whole, whichever classes were drawn."""
+        expected = self.expected(X)
+        if self.classify:
+            y = (random.random((len(expected), 1)) >= expected.cumsum(axis=1)[:, :-1]).sum(axis=1)
+            return Dataset(X, y, frozen(y[:, None]), np.arange(expected.shape[1]))
+        targets = frozen(expected + self.noise * random.standard_normal(expected.shape))
+        return Dataset(X, targets[:, 0] if targets.shape[1] == 1 else targets, targets)
+
+    def draw(self, random: np.random.Generator, n: int) -> Dataset:
+        """Draw one data set of n rows."""
+        return self.labelled(random, self.features(random, n))
+
+    def stacks(
+        self, random: np.random.Generator, n: int, rounds: int, X_test: Any
+    ) -> Iterator[tuple[Dataset, int]]:
+        """Draw `rounds` data sets of n rows, and yield them several at a time, with their count.
+
+        Each stack holds its data sets one after another and then the rows of `X_test`, so that
+        the engine can treat the data sets as the splits of one plan.
+        """
+        at_a_time = max(1, _BATCH_CELLS // (n * X_test.shape[1]))
+        for first in range(0, rounds, at_a_time):
+            count = min(at_a_time, rounds - first)
+            tables = [self.features(random, n) for _ in range(count)]
+            if tables[0].shape[1:] != X_test.shape[1:]:
+                raise ValueError(
+                    f"X_test has {X_test.shape[1]} columns but sample_X gives {tables[0].shape[1]}."
+                )
+            yield self.labelled(random, stack_rows([*tables, X_test])), count
