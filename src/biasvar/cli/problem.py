@@ -1,0 +1,189 @@
+"""From a file and the command's options to features, a target and an account of what was done."""
+
+import shlex
+from argparse import Namespace
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from biasvar.cli import cells
+from biasvar.cli.pitfalls import counted, is_identifier, is_text, is_totals_row, pitfalls
+from biasvar.cli.reading import TableFile, find_column
+
+# A target of whole numbers with at most this many values is taken as classes.
+_MAX_CODED_CLASSES = 10
+_NAMES_SHOWN = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What to predict, and from what."""
+
+    source: str
+    X: pd.DataFrame  # Floats and text, with missing cells left missing.
+    y: pd.Series
+    groups: pd.Series | None
+    classify: bool
+    notes: list[str]  # How the table was read.
+    warnings: list[str]  # What the user should check.
+
+    def describe(self) -> str:
+        kind = f"{self.y.nunique()} classes" if self.classify else "a number"
+        return (
+            f"{self.source}: predicting {self.y.name!r} ({kind}) from "
+            f"{counted(self.X.shape[1], 'column')}, on {len(self.y):,} rows."
+        )
+
+
+def _listed(names: Iterable[str]) -> str:
+    names = list(names)
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + f" and {more:,} more" * (more > 0)
+
+
+def _typed(
+    frame: pd.DataFrame, as_text: list[str], decimal: str | None, notes: list[str]
+) -> pd.DataFrame:
+    """Turn each text column that holds numbers or dates into floats."""
+    columns, amounts, dates = dict(frame.items()), {}, []
+    marks = {"point" for c in columns.values() if not is_text(c) and (c % 1 > 0).any()}
+    for name, column in columns.items():
+        if name in as_text or not is_text(column):
+            continue
+        if (days := cells.as_days(column)) is not None:
+            columns[name] = days
+            dates.append(name)
+        elif (found := cells.as_amounts(column)) is not None:
+            amounts[name] = found
+    marks = {decimal} if decimal else marks | cells.decimal_marks(amounts.values())
+    for name, found in amounts.items():
+        columns[name] = cells.as_numbers(columns[name], found, marks)
+    for name, column in columns.items():
+        if not is_text(column) and np.isinf(column).any():
+            row = np.isinf(column).idxmax()
+            raise ValueError(f"Column {name!r} is infinite in data row {row}. Correct or empty it.")
+    if dates:
+        notes.append(f"Dates, used as a count of days: {_listed(dates)}.")
+    return pd.DataFrame(columns)
+
+
+def _filled_rows(file: TableFile, as_text: list[str], dropped: list[str]) -> pd.DataFrame:
+    """Return the cells without empty rows, or the empty columns that trailing separators leave."""
+    columns = file.cells(as_text).drop(columns=dropped).items()
+    frame = pd.DataFrame({n: cells.clean_text(c) if is_text(c) else c for n, c in columns})
+    frame = frame.dropna(how="all")
+    if frame.empty:
+        raise ValueError("The table has a header but no rows.")
+    last_named = max(p for p, name in enumerate(file.names) if name not in file.unnamed)
+    for name in file.names[last_named + 1 :]:
+        if name in frame and (row := frame[name].first_valid_index()):
+            raise ValueError(
+                f"Data row {row} has more cells than the header has names. Put quotes around any "
+                "cell that holds the separator, or name the column."
+            )
+    return frame.drop(columns=[n for n in file.unnamed if n in frame and frame[n].isna().all()])
+
+
+def _usable_rows(frame: pd.DataFrame, target: str, notes: list[str]) -> pd.DataFrame:
+    has_target = frame[target].notna()
+    if not has_target.all():
+        notes.append(f"Left out {counted((~has_target).sum(), 'row')} with no {target!r}.")
+        frame = frame[has_target]
+    if is_totals_row(frame[target]):
+        notes.append(f"Left out the last row, whose {target!r} is the total of the others.")
+        frame = frame.iloc[:-1]
+    if frame[target].nunique() < 2:
+        what = "the same in every row" if len(frame) else "empty"
+        raise ValueError(f"The target {target!r} is {what}, so there is nothing to predict.")
+    return frame
+
+
+def _usable_columns(
+    X: pd.DataFrame, unnamed: list[str], as_text: list[str], notes: list[str]
+) -> pd.DataFrame:
+    if empty := [name for name in X if X[name].isna().all()]:
+        notes.append(f"Left out, being empty: {_listed(empty)}.")
+    if labels := [n for n in X if n not in as_text and is_identifier(X[n], n in unnamed)]:
+        notes.append(f"Left out as identifiers, since most rows have their own: {_listed(labels)}.")
+    X = X.drop(columns=empty + labels)
+    if X.columns.empty:
+        raise ValueError(" ".join(["No column is left to predict from.", *notes]))
+    if categories := [name for name in X if is_text(X[name])]:
+        notes.append(f"Text, used as categories: {_listed(categories)}.")
+    if gaps := X.isna().any(axis=1).sum():
+        notes.append(f"Missing cells, in {counted(gaps, 'row')}, are filled in within each fold.")
+    return X
+
+
+def _is_classification(y: pd.Series, task: str | None, notes: list[str]) -> bool:
+    distinct = y.nunique()
+    if is_text(y) and task == "regression":
+        raise ValueError(f"Regression needs numbers, but {y.name!r} holds text like {y.iloc[0]!r}.")
+    is_coded = not is_text(y) and (y % 1 == 0).all() and distinct <= _MAX_CODED_CLASSES
+    classify = task == "classification" if task else is_text(y) or is_coded
+    if classify and 2 * distinct > len(y):
+        if is_coded and not task:
+            return False
+        raise ValueError(
+            f"The target {y.name!r} has {distinct:,} different values in {len(y):,} rows, such as "
+            f"{y.iloc[:1].item()!r}: too many to learn as classes."
+        )
+    if is_coded and not task and distinct > 2:
+        notes.append(
+            f"The {distinct} values of {y.name!r} are taken as classes. "
+            "If they are amounts, pass --task regression."
+        )
+    return bool(classify)
+
+
+def _class_labels(y: pd.Series) -> pd.Series:
+    return y if is_text(y) else y.astype(np.int64 if (y % 1 == 0).all() else str)
+
+
+def _built_in(target: str | None) -> tuple[pd.DataFrame, str]:
+    from sklearn.datasets import load_diabetes
+
+    frame = load_diabetes(as_frame=True, scaled=False).frame.astype(float)
+    frame.index += 1
+    return frame.rename(columns={"target": "progression"}), target or "progression"
+
+
+def load_problem(options: Namespace, task: str | None = None) -> Problem:
+    """Read the table that the options name. Without a `task`, the target's values decide it."""
+    notes: list[str] = []
+    if options.file is None:
+        file, source = None, "scikit-learn's diabetes data"
+        frame, target = _built_in(options.target)
+        names = list(frame.columns)
+    else:
+        file, source = TableFile(options.file, options.target, options.encoding), options.file.name
+        names, target = file.names, options.target
+        if target is None:
+            example = shlex.quote(names[-1])
+            raise ValueError(
+                f"Say which column to predict, as in --target {example}. "
+                f"The table has {_listed(names)}."
+            )
+    target = find_column(target, names, "--target")
+    group = options.groups and find_column(options.groups, names, "--groups")
+    dropped = [find_column(name, names, "--drop") for name in options.drop]
+    as_text = [find_column(name, names, "--text") for name in options.text]
+    if target == group or target in dropped:
+        raise ValueError(f"{target!r} is the target, so --groups and --drop cannot name it.")
+    dropped, as_text = [name for name in dropped if name != group], as_text + [group] * bool(group)
+    if file is None:
+        frame = frame.astype(dict.fromkeys(as_text, str)).drop(columns=dropped)
+    else:
+        frame = _typed(_filled_rows(file, as_text, dropped), as_text, options.decimal, notes)
+    X = _usable_rows(frame, target, notes).copy()
+    y, groups = X.pop(target), X.pop(group) if group else None
+    if groups is not None and groups.isna().any():
+        raise ValueError(f"--groups {group!r} has no value in data row {groups.isna().idxmax()}.")
+    X = _usable_columns(X, file.unnamed if file else [], as_text, notes)
+    classify = _is_classification(y, task, notes)
+    warnings = pitfalls(X, y, groups, classify)
+    return Problem(
+        source, X, _class_labels(y) if classify else y, groups, classify, notes, warnings
+    )

@@ -1,0 +1,205 @@
+import gzip
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+
+from biasvar.cli.main import parse
+from biasvar.cli.problem import load_problem
+
+RNG = np.random.default_rng(0)
+HOMES = pd.DataFrame(
+    {
+        "sold": pd.Timestamp("2023-01-01") + pd.to_timedelta(RNG.integers(0, 600, 40), "D"),
+        "town": RNG.choice(["Köln", "Paris", "New York, NY"], 40),
+        "change": RNG.normal(0, 3, 40).round(2),
+        "visits": RNG.integers(500, 9000, 40),
+        "price": RNG.uniform(900, 500_000, 40).round(2),
+    }
+)
+HOMES.loc[3, "change"] = np.nan
+CLEAN = HOMES.to_csv(index=False)
+HEADER, ROWS = CLEAN.split("\n", 1)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, *options, name="homes.csv", target="price"):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        if isinstance(content, pd.DataFrame):
+            content = content.to_csv(index=False)
+        if content is not None:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_problem(parse(["diagnose", str(path), "--target", target, *options]))
+
+    return read
+
+
+def assert_is_homes(problem):
+    days = (HOMES["sold"] - pd.Timestamp("1970-01-01")).dt.days
+    assert list(problem.X) == ["sold", "town", "change", "visits"]
+    assert problem.X["town"].tolist() == HOMES["town"].tolist()
+    numbers = problem.X[["sold", "change", "visits"]]
+    np.testing.assert_array_equal(numbers, np.c_[days, HOMES["change"], HOMES["visits"]])
+    np.testing.assert_array_equal(problem.y, HOMES["price"])
+    assert not problem.classify and not problem.warnings
+
+
+def spelled(sep=",", **spellings):
+    columns = {
+        name: HOMES[name].map(spell, na_action="ignore") for name, spell in spellings.items()
+    }
+    return HOMES.assign(**columns).to_csv(index=False, sep=sep)
+
+
+def german(number):
+    return f"{number:,}".translate(str.maketrans(",.", ".,"))
+
+
+def with_cell(name, cell):
+    table = HOMES.astype({name: str})
+    table.loc[5, name] = cell
+    return table
+
+
+SAME_TABLE = {
+    "clean": CLEAN,
+    "tabs": HOMES.to_csv(index=False, sep="\t"),
+    "decimal commas": HOMES.to_csv(index=False, sep=";", decimal=","),
+    "thousands points": spelled(";", change=german, visits=german, price=german),
+    "thousands commas": spelled(visits="{:,}".format, price="${:,}".format),
+    "brackets": spelled(change=lambda x: f"({-x})" if x < 0 else x),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "line ends": HEADER + "\r\n" + ROWS,
+    "title": "Price\n\n" + CLEAN,
+    "padded title": "Sales, 2024,,,\n,,,,\n" + CLEAN,
+    "empty rows": HEADER + "\n\n   \n" + ROWS + ",,,,\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "marked gaps": HOMES.to_csv(index=False, na_rep="N/A"),
+    "index": HOMES.to_csv(),
+    "day first": HOMES.to_csv(index=False, date_format="%d.%m.%Y"),
+    "month first": HOMES.to_csv(index=False, date_format="%m/%d/%y %I:%M %p"),
+    "named months": HOMES.to_csv(index=False, date_format="%d-%b-%Y"),
+    "totals": CLEAN + f",Total,,,{HOMES['price'].sum():.2f}\n",
+}
+
+
+@pytest.mark.parametrize("form", SAME_TABLE)
+def test_a_file_as_people_save_it_gives_the_clean_table(read, form):
+    assert_is_homes(read(SAME_TABLE[form], target="PRICE"))
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+def test_other_encodings_are_named_and_then_read(read, encoding):
+    with pytest.raises(ValueError, match="not utf-8 text.*--encoding"):
+        read(CLEAN.encode(encoding))
+    assert_is_homes(read(CLEAN.encode(encoding), "--encoding", encoding))
+
+
+def test_parquet_and_gzip(read, tmp_path):
+    duckdb.connect().from_df(HOMES).write_parquet(str(tmp_path / "homes.parquet"))
+    assert_is_homes(read(None, name="homes.parquet"))
+    assert_is_homes(read(gzip.compress(CLEAN.encode()), name="homes.csv.gz"))
+
+
+def test_a_path_is_one_file_and_no_pattern(read):
+    read("x,price\n1,2.5\n2,3.5\n", name="year=2024/homes1.csv")
+    assert_is_homes(read(CLEAN, name="year=2024/homes[1].csv"))
+    with pytest.raises(ValueError, match="does not exist"):
+        read(None, name="year=2024/*.csv")
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_commas_in_cells_are_not_taken_for_the_separator(read, separator):
+    problem = read(
+        HOMES[["visits", "price"]].div(8).to_csv(index=False, sep=separator, decimal=",")
+    )
+    np.testing.assert_array_equal(problem.y, HOMES["price"] / 8)
+
+
+def test_quotes_and_hashes_far_down_the_file(read):
+    text = "tag,price\n" + "a,1.5\n" * 30_000 + '"b, ""c""",2.5\n#d,3.5\n'
+    assert read(text).X["tag"].tolist()[-2:] == ['b, "c"', "#d"]
+
+
+REFUSED = [
+    (with_cell("change", "about 3"), "'change' holds numbers, but data row 6 has 'about 3'"),
+    (with_cell("change", "3 kg"), "data row 6 has '3 kg'"),
+    (with_cell("change", "1,5"), "one decimal mark, but data row 6"),
+    (with_cell("change", "inf"), "infinite in data row 6"),
+    (with_cell("sold", "soon"), "'sold' holds dates, but data row 6 has 'soon'"),
+    (HOMES.assign(sold=["01/02/2024", "03/02/2024"] * 20), "order of day and month"),
+    (spelled(visits=lambda v: v if v > 6000 else "not counted"), "'visits' holds numbers"),
+    ('x,price\n"1,234",3\n512,4\n', "may be 1234 or 1.234. Pass --decimal"),
+    ("x;price\n1.234;3\n512;4\n", "may be 1.234 or 1234. Pass --decimal"),
+    (CLEAN + "2024-01-01,Paris, France,1,2,3\n", "row 41 has more cells"),
+    (CLEAN.replace("visits", "town", 1), "2 columns .* named 'town'"),
+    (CLEAN.replace("price", "prices", 1), "Did you mean 'prices'"),
+    (ROWS, "not a column in the table's header"),
+    (HEADER, "no rows"),
+    ("", "is empty"),
+    ("x price\n1 2\n", "reads as one column"),
+    (HOMES.assign(price=3), "the same in every row"),
+    (HOMES.assign(price=[f"lot {i}" for i in range(40)]), "too many to learn as classes"),
+]
+
+
+@pytest.mark.parametrize(("content", "message"), REFUSED, ids=[m for _, m in REFUSED])
+def test_what_is_ambiguous_or_broken_is_named(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_options_settle_what_is_ambiguous(read):
+    text = "x;price\n1.234;3\n512;4\n"
+    assert read(text, "--decimal", "comma").X["x"].tolist() == [1234, 512]
+    assert read(text, "--decimal", "point").X["x"].tolist() == [1.234, 512]
+    dirty = with_cell("change", "about 3")
+    assert "about 3" in read(dirty, "--text", "change").X["change"].tolist()
+    assert "change" not in read(dirty, "--drop", "Change").X
+
+
+@pytest.mark.parametrize("labels", [["1st", "2nd"], ["SI1", "VS2"], ["10-19", "20-29"]])
+def test_labels_with_digits_are_categories_and_said_to_be(read, labels):
+    problem = read(HOMES.assign(town=labels * 20))
+    assert problem.X["town"].tolist() == labels * 20
+    assert "Text, used as categories: 'town'." in problem.notes
+
+
+def test_rows_with_no_target_are_counted(read):
+    problem = read(HOMES.assign(price=["yes", "no", "NA", "None"] * 10))
+    assert problem.classify and set(problem.y) == {"yes", "no", "None"}
+    assert "Left out 10 rows with no 'price'." in problem.notes
+
+
+def test_long_group_numbers_stay_apart(read):
+    problem = read(HOMES.assign(owner=2**60 + np.arange(40) // 2), "--groups", "owner")
+    assert problem.groups.nunique() == 20 and "owner" not in problem.X
+
+
+def test_identifiers_are_left_out_or_pointed_out(read):
+    numbers = np.arange(40)
+    table = HOMES.assign(homeID=numbers * 7, code=[f"h{n}" for n in numbers], n=numbers)
+    problem = read(table.assign(agent_id=numbers // 2))
+    assert any("identifiers" in note and "'homeID', 'code'" in note for note in problem.notes)
+    assert "homeID" not in problem.X and "code" not in problem.X
+    counter, shared = problem.warnings
+    assert "--drop n" in counter and "--groups agent_id" in shared
+
+
+def test_duplicates_matter_only_if_they_straddle_folds(read):
+    table = HOMES.assign(site=list("abcd") * 10)
+    table = pd.concat([table, table[:3]])
+    assert "3 rows of 43 (first, data row 41)" in read(table).warnings[0]
+    assert not read(table, "--groups", "site").warnings
+
+
+def test_a_column_that_gives_the_target_away(read):
+    [warning] = read(HOMES.assign(tax=np.log(HOMES["price"]))).warnings
+    assert "'tax' gives the target away" in warning
+    dear = HOMES["price"] > 250_000
+    [warning] = read(HOMES.assign(price=dear, fee=HOMES["visits"].where(dear))).warnings
+    assert "'fee' gives the target away" in warning
+    assert not read(HOMES.assign(price=dear, same="x").sort_values("price")).warnings
