@@ -1,54 +1,58 @@
 """The four passes over predictions. Each yields every metric of its family, for all sets."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
-from biasvar.kernels.scores.classes import score_classes
-from biasvar.kernels.scores.errors import sum_errors, sum_spreads
+from biasvar.kernels.parallel import SOLO
+from biasvar.kernels.scores.classes import empty_tallies, score_classes
+from biasvar.kernels.scores.errors import sum_errors
 from biasvar.kernels.scores.probabilities import sum_probability_losses
-from biasvar.kernels.scores.ranks import pack_rankings, ranking_areas
+from biasvar.kernels.scores.ranks import pack_rankings, ranking_areas, tag_scores, untag_scores
 from biasvar.kernels.scores.scope import Scope
-from biasvar.kernels.threads import run
+from biasvar.kernels.threads import PARALLEL_SECONDS, run
 
-ROW_SECONDS = 1.5e-9
 PROBABILITY_FLOOR = float(np.finfo(np.float64).eps)
+_STEP_SECONDS = 1.5e-9
+_TAGGED_SORT_ROWS = 1000
+_NOTHING = np.empty((0, 0, 0))
 
 
-class Spread(NamedTuple):
+def launch(kernel: Callable[..., None], *args: Any, steps: float) -> None:
+    """Run a kernel that takes a team. These use no BLAS, so a short one needs no preparation."""
+    if steps * _STEP_SECONDS < PARALLEL_SECONDS:
+        kernel(SOLO, *args)
+    else:
+        run(kernel, *args, seconds=steps * _STEP_SECONDS)
+
+
+class ErrorSums(NamedTuple):
+    squares: Floats  # Models × sets × outputs.
+    sizes: Floats  # The same for absolute errors, if asked for.
     totals: Floats  # Each set's weight.
-    means: Floats  # Sets × outputs.
-    squares: Floats  # Around the means.
+    means: Floats  # Sets × outputs, if asked for.
+    spreads: Floats  # Squares around those means.
 
 
 def error_sums(
-    scope: Scope, targets: Floats, predicted: Floats, with_absolute: bool
-) -> tuple[Floats, Floats]:
-    """Return weighted sums of squared and of absolute errors, as models × sets × outputs."""
-    shape = (len(predicted), len(scope.starts), targets.shape[1])
-    squares, sizes = np.empty(shape), np.empty(shape if with_absolute else (0, 0, 0))
-    seconds = scope.n_reads * shape[0] * shape[2] * ROW_SECONDS
-    run(sum_errors, scope, frozen(targets), frozen(predicted), squares, sizes, seconds=seconds)
-    return squares, sizes
-
-
-def target_spread(scope: Scope, targets: Floats) -> Spread:
-    """Return each set's total weight, and the mean and spread of its targets."""
-    shape = (len(scope.starts), targets.shape[1])
-    spread = Spread(np.empty(shape[0]), np.empty(shape), np.empty(shape))
-    run(
-        sum_spreads, scope, frozen(targets), *spread, seconds=scope.n_reads * shape[1] * ROW_SECONDS
-    )
-    return spread
-
-
-def total_weights(scope: Scope, targets: Floats) -> Floats:
-    """Return each set's total weight."""
-    if scope.weights.size:
-        return target_spread(scope, targets).totals
-    return np.subtract(scope.stops, scope.starts, dtype=np.float64)
+    scope: Scope,
+    targets: Floats,
+    predicted: Floats = _NOTHING,
+    *,
+    with_sizes: bool = False,
+    with_spreads: bool = True,
+) -> ErrorSums:
+    """Return the weighted sums behind the regression metrics."""
+    n_models, shape = len(predicted), (len(scope.starts), targets.shape[1])
+    squares = np.empty((n_models + with_spreads, *shape))
+    sizes = np.empty((n_models, *shape)) if with_sizes else _NOTHING
+    totals, means = np.empty(shape[0]), np.empty(shape if with_spreads else (0, 0))
+    arguments = (scope, frozen(targets), frozen(predicted), squares, sizes, totals, means)
+    launch(sum_errors, *arguments, steps=scope.n_reads * len(squares) * shape[1])
+    return ErrorSums(squares[:n_models], sizes, totals, means, squares[-1])
 
 
 def explained(squares: Floats, spread: Floats) -> Floats:
@@ -69,40 +73,53 @@ def class_scores(
 ) -> Floats:
     """Return recipes × models × sets, given predicted classes as models × rows."""
     scores = np.empty((len(recipes), len(predicted), len(scope.starts)))
-    arguments = (frozen(actual), frozen(predicted), int(n_classes), int(positive), frozen(recipes))
-    seconds = (2 * len(predicted) * scope.n_reads + scores.size * n_classes) * ROW_SECONDS
-    run(score_classes, scope, *arguments, scores, seconds=seconds)
+    scratch = empty_tallies(len(predicted) * scope.n_tasks, n_classes)
+    arguments = (scope, frozen(actual), frozen(predicted), int(positive), frozen(recipes))
+    steps = 2 * len(predicted) * scope.n_reads + scores.size * n_classes
+    launch(score_classes, *arguments, scratch, scores, steps=steps)
     return scores
 
 
 def probability_sums(scope: Scope, actual: Floats, chances: Floats, floor: float) -> Floats:
-    """Return weighted sums of log loss (if `floor` is above 0) and of squared error."""
-    sums = np.empty((2, len(chances), len(scope.starts)))
-    seconds = len(chances) * scope.n_reads * (3 + chances.shape[2]) * ROW_SECONDS
+    """Return sums of log loss (if `floor` is above 0), squared error and weight."""
+    sums = np.empty((3, len(chances), len(scope.starts)))
     arguments = (scope, frozen(actual), frozen(chances), float(floor), sums)
-    run(sum_probability_losses, *arguments, seconds=seconds)
+    launch(sum_probability_losses, *arguments, steps=len(chances) * scope.n_reads * 4)
     return sums
+
+
+def _sort_by_tags(scores: Floats, order: Ints) -> None:
+    """Fill `order` with the places of the scores, from the highest down."""
+    mask, keys = (1 << len(scores).bit_length()) - 1, order.view(np.float64)
+    tag_scores(scores, mask, keys, order)
+    keys.sort()
+    unsure = np.empty(len(scores), np.int64)
+    unsure = unsure[: untag_scores(scores, mask, order, unsure)]
+    places = order[unsure]
+    order[unsure] = places[np.argsort(-scores[places])]
 
 
 def rank_rows(scope: Scope, is_positive: Bools, scores: Floats) -> Ints:
     """Return the rankings of scores given as models × rows. The sets must not share predictions."""
-    order = np.zeros(scores.shape, np.int64)
+    scores, order = frozen(scores), np.zeros(scores.shape, np.int64)
     sizes = scope.stops - scope.starts
-    # Sets of one size that follow each other are sorted in one call.
-    firsts = np.flatnonzero(np.diff(sizes, prepend=-1, append=-1))
-    for first, last in zip(firsts[:-1], firsts[1:], strict=True):
-        if sizes[first] > 1:
-            part = slice(scope.offsets[first], scope.offsets[last])
-            negated = -scores[:, part].reshape(-1, sizes[first])
-            order[:, part] = negated.argsort().reshape(len(scores), -1)
-    arguments = (scope, frozen(is_positive, np.bool_), frozen(scores), order)
-    run(pack_rankings, *arguments, seconds=scores.size * ROW_SECONDS)
-    return order
+    # Sets of one size that follow each other are sorted as one table.
+    changes = (sizes[1:] != sizes[:-1]).nonzero()[0] + 1
+    for first, last in pairwise([0, *changes, len(sizes)]):
+        size, start, stop = sizes[first], scope.offsets[first], scope.offsets[last]
+        if size >= _TAGGED_SORT_ROWS:
+            for model, index in np.ndindex(len(scores), last - first):
+                part = slice(start + index * size, start + (index + 1) * size)
+                _sort_by_tags(scores[model, part], order[model, part])
+        elif size > 1:
+            negated = -scores[:, start:stop].reshape(-1, size)
+            order[:, start:stop] = negated.argsort().reshape(len(scores), -1)
+    launch(pack_rankings, scope, frozen(is_positive, np.bool_), scores, order, steps=scores.size)
+    return frozen(order, np.int64)
 
 
 def areas_under(scope: Scope, rankings: Ints) -> Floats:
     """Return the ROC AUC and the average precision, as 2 × models × sets."""
     areas = np.empty((2, len(rankings), len(scope.starts)))
-    seconds = len(rankings) * scope.n_reads * ROW_SECONDS
-    run(ranking_areas, scope, frozen(rankings, np.int64), areas, seconds=seconds)
+    launch(ranking_areas, scope, rankings, areas, steps=len(rankings) * scope.n_reads)
     return areas

@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from biasvar.kernels.arrays import Floats
-from biasvar.kernels.rows import RowSets
+from biasvar.kernels.arrays import Bools, Floats, Ints
+from biasvar.kernels.rows import RowSets, flat_rows, set_sizes
 from biasvar.kernels.scores.classes import BINARY, MACRO, MICRO, WEIGHTED
-from biasvar.kernels.scores.probabilities import BRIER, LOG_LOSS
+from biasvar.kernels.scores.probabilities import BRIER, LOG_LOSS, WEIGHT
 from biasvar.kernels.scores.ranks import AVERAGE_PRECISION, ROC_AUC
 from biasvar.kernels.scores.scope import Scope, block_scope, set_scope
 from biasvar.metrics import families
@@ -96,29 +96,25 @@ class Truth(NamedTuple):
 
 
 def _finish_errors(
-    metrics: Sequence[Metric], scope: Scope, targets: Floats, squares: Floats, sizes: Floats
-) -> list[Floats]:
-    if any(metric.name == "r2" for metric in metrics):
-        totals, _, spread = families.target_spread(scope, targets)
-        spread[(scope.stops - scope.starts < 2) | (totals == 0)] = np.nan
-    else:
-        totals = families.total_weights(scope, targets)
-    scores = []
+    metrics: Sequence[Metric], scope: Scope, sums: families.ErrorSums
+) -> Iterable[Floats]:
     for metric in metrics:
         if metric.name == "r2":
-            values = families.explained(squares, spread)
+            sums.spreads[(scope.stops - scope.starts < 2) | (sums.totals == 0)] = np.nan
+            values = families.explained(sums.squares, sums.spreads)
         else:
-            values = (sizes if metric.name == "mae" else squares) / totals[:, None]
+            values = (sums.sizes if metric.name == "mae" else sums.squares) / sums.totals[:, None]
         if metric.name == "rmse":
             np.sqrt(values, out=values)
-        scores.append(values[..., 0] if values.shape[2] == 1 else values.mean(axis=2))
-    return scores
+        yield values[..., 0] if values.shape[2] == 1 else values.mean(axis=2)
 
 
 def _score_values(metrics: Sequence[Metric], truth: Truth, predicted: Floats) -> Iterable[Floats]:
-    with_absolute = not all(metric.from_squared_errors for metric in metrics)
-    sums = families.error_sums(truth.scope, truth.targets, predicted, with_absolute)
-    return _finish_errors(metrics, truth.scope, truth.targets, *sums)
+    names = [metric.name for metric in metrics]
+    sums = families.error_sums(
+        truth.scope, truth.targets, predicted, with_sizes="mae" in names, with_spreads="r2" in names
+    )
+    return _finish_errors(metrics, truth.scope, sums)
 
 
 def _score_labels(metrics: Sequence[Metric], truth: Truth, predicted: Floats) -> Iterable[Floats]:
@@ -129,16 +125,18 @@ def _score_labels(metrics: Sequence[Metric], truth: Truth, predicted: Floats) ->
     )
 
 
-def _lacks_a_class(truth: Truth) -> np.ndarray:
-    unweighted = truth.scope._replace(weights=truth.scope.weights[:, :0])
-    indicators = truth.targets == np.arange(truth.n_classes)
-    return (families.target_spread(unweighted, indicators).means == 0).any(axis=1)
+def _lacks_a_class(truth: Truth) -> Bools:
+    sets = RowSets(*truth.scope[:4])
+    seen = np.zeros((len(sets.starts), truth.n_classes), bool)
+    owners = np.repeat(np.arange(len(seen)), set_sizes(sets))
+    seen[owners, truth.targets[flat_rows(sets), 0].astype(np.int64)] = True
+    return ~seen.all(axis=1)
 
 
 def _score_chances(metrics: Sequence[Metric], truth: Truth, chances: Floats) -> Iterable[Floats]:
     floor = families.PROBABILITY_FLOOR * any(metric.name == "log_loss" for metric in metrics)
-    means = families.probability_sums(truth.scope, truth.targets[:, 0], chances, floor)
-    means /= families.total_weights(truth.scope, truth.targets)
+    sums = families.probability_sums(truth.scope, truth.targets[:, 0], chances, floor)
+    means = sums[:WEIGHT] / sums[WEIGHT]
     if truth.n_classes < 3:
         means[BRIER] *= 0.5
     for metric in metrics:
@@ -147,11 +145,15 @@ def _score_chances(metrics: Sequence[Metric], truth: Truth, chances: Floats) -> 
         yield np.where(_lacks_a_class(truth), np.nan, means[which]) if is_picky else means[which]
 
 
-def _score_ranks(metrics: Sequence[Metric], truth: Truth, scores: Floats) -> Iterable[Floats]:
+def rank_classes(truth: Truth, scores: Floats) -> Ints:
+    """Return the rankings of a "score" response, with the likeliest positive rows first."""
     # The score ranks the second class, so the first class is ranked by its negative.
     scores = scores[..., 0] if truth.positive else -scores[..., 0]
-    rankings = families.rank_rows(truth.scope, truth.targets[:, 0] == truth.positive, scores)
-    areas = families.areas_under(truth.scope, rankings)
+    return families.rank_rows(truth.scope, truth.targets[:, 0] == truth.positive, scores)
+
+
+def _score_ranks(metrics: Sequence[Metric], truth: Truth, scores: Floats) -> Iterable[Floats]:
+    areas = families.areas_under(truth.scope, rank_classes(truth, scores))
     if truth.n_classes > 2:
         areas[:] = np.nan
     return [areas[AREAS[metric.name]] for metric in metrics]
@@ -212,8 +214,14 @@ def score_squared_errors(
     """Like `score_sets`, from weighted sums of squared errors as models × sets × outputs."""
     if not all(metric.from_squared_errors for metric in metrics):
         raise ValueError("Only mse, rmse and r2 follow from squared errors.")
+    scope = set_scope(sets, weights)
+    if weights is not None or any(metric.name == "r2" for metric in metrics):
+        sums = families.error_sums(scope, targets)._replace(squares=errors)
+    else:
+        unused = errors[:0]
+        sums = families.ErrorSums(errors, unused, set_sizes(sets).astype(float), unused, unused)
     with np.errstate(all="ignore"):
-        return np.array(_finish_errors(metrics, set_scope(sets, weights), targets, errors, errors))
+        return np.array(list(_finish_errors(metrics, scope, sums)))
 
 
 def row_values(metric: Metric, targets: Floats, prediction: Floats) -> Floats:
@@ -224,7 +232,8 @@ def row_values(metric: Metric, targets: Floats, prediction: Floats) -> Floats:
     if not metric.is_mean:
         raise ValueError(f"The metric {metric.name!r} is not a mean over rows.")
     if metric.name == "accuracy":
-        return (prediction[..., 0] == targets[..., 0]).astype(np.float64)
+        guesses = prediction[..., 0]
+        return np.where(np.isnan(guesses), np.nan, guesses == targets[..., 0])
     n_rows, width = prediction.shape[-2:]
     truth = Truth(block_scope(n_rows, None, block=1), targets, width * metric.for_classes, 1)
     stacked = {metric.response: prediction.reshape(-1, n_rows, width)}

@@ -1,4 +1,4 @@
-"""Scores of predicted classes. Classes are whole numbers from 0, stored as floats or integers.
+"""Scores of predicted classes, which are numbered from 0.
 
 Every score here is an average of F-beta scores: precision has beta 0 and recall beta ∞, accuracy
 is micro-averaged recall, and balanced accuracy is the mean of the recalls that are defined.
@@ -9,35 +9,24 @@ import math
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.compiling import helper, inlined, kernel
+from biasvar.kernels.compiling import inlined, kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.scores.scope import Scope, row_at, task_sets, weight_of
+from biasvar.kernels.scores.scope import BLOCK_ROWS, Scope, row_and_weight, task_sets
 
 # The columns of a table of tallies, which has one row per class.
 HITS, PREDICTED, ACTUAL, SEEN = range(4)
 N_TALLIES = 4
+# These keep the tables of different threads from sharing a cache line.
+SPARE_ROWS = 4
 BINARY, MICRO, MACRO, WEIGHTED = range(4)
 
 
-@helper
-def _tally(
-    scope: Scope, index: int, actual: np.ndarray, predicted: np.ndarray, tallies: Floats
-) -> None:
-    for label in range(len(tallies)):
-        for column in range(N_TALLIES):
-            tallies[label, column] = 0.0
-    start, offset = scope.starts[index], scope.offsets[index]
-    for step in range(scope.stops[index] - start):
-        row = row_at(scope, start + step)
-        weight = weight_of(scope, index, row)
-        truth, guess = np.uint32(actual[row]), np.uint32(predicted[offset + step])
-        tallies[truth, HITS] += weight * (truth == guess)
-        tallies[guess, PREDICTED] += weight
-        tallies[truth, ACTUAL] += weight
-        tallies[truth, SEEN] = tallies[guess, SEEN] = 1.0
-    if scope.are_resamples:
-        for label in range(len(tallies)):
-            tallies[label, SEEN] = tallies[label, PREDICTED] + tallies[label, ACTUAL] > 0.0
+@inlined
+def _count(tallies: Floats, truth: np.uint32, guess: np.uint32, weight: float) -> None:
+    tallies[truth, HITS] += weight * (truth == guess)
+    tallies[guess, PREDICTED] += weight
+    tallies[truth, ACTUAL] += weight
+    tallies[truth, SEEN] = tallies[guess, SEEN] = 1.0
 
 
 @inlined
@@ -49,11 +38,8 @@ def f_score(hits: float, predicted: float, actual: float, beta: float, fill: flo
     return (1.0 + beta * beta) * hits / below if below > 0.0 else fill
 
 
-@helper
-def average_f_score(
-    tallies: Floats, beta: float, average: int, fill: float, positive: int
-) -> float:
-    """Average over the classes seen. If `fill` is NaN, undefined scores are left out."""
+@uncounted
+def _average(tallies: Floats, beta: float, average: int, fill: float, positive: int) -> float:
     hits = predicted = actual = plain = weighted = support = 0.0
     n_others = n_defined = 0
     for label in range(len(tallies)):
@@ -75,27 +61,47 @@ def average_f_score(
     return weighted / support if average == WEIGHTED and support > 0.0 else plain / n_defined
 
 
-@helper
+@kernel
+def average_f_score(
+    tallies: Floats, beta: float, average: int, fill: float, positive: int
+) -> float:
+    """Average over the classes seen. If `fill` is NaN, undefined scores are left out."""
+    return _average(tallies, beta, average, fill, positive)
+
+
+@uncounted
 def _score_task(
     task: int,
     scope: Scope,
     actual: Floats,
     predicted: Floats,
-    n_classes: int,
     positive: int,
     recipes: Floats,
+    scratch: Floats,
     scores: Floats,
 ) -> None:
     model, first, last = task_sets(scope, task)
-    tallies = np.empty((n_classes, N_TALLIES))
+    tallies = scratch[task]
+    n_classes = tallies.shape[0] - SPARE_ROWS
     for index in range(first, last):
-        _tally(scope, index, actual, predicted[model], tallies)
-        total = 0.0
         for label in range(n_classes):
-            total += tallies[label, ACTUAL]
-        for which in range(len(recipes)):
+            for column in range(N_TALLIES):
+                tallies[label, column] = 0.0
+        total, offset = 0.0, scope.offsets[index]
+        for step in range(scope.stops[index] - scope.starts[index]):
+            row, weight = row_and_weight(scope, index, step)
+            guess = predicted[model, offset + step]
+            if not 0.0 <= guess < n_classes:  # A fit that failed predicts NaN.
+                total = 0.0
+                break
+            _count(tallies, np.uint32(actual[row]), np.uint32(guess), weight)
+            total += weight
+        if scope.are_resamples:
+            for label in range(n_classes):
+                tallies[label, SEEN] = tallies[label, PREDICTED] + tallies[label, ACTUAL]
+        for which in range(recipes.shape[0]):
             beta, average, fill = recipes[which, 0], int(recipes[which, 1]), recipes[which, 2]
-            score = average_f_score(tallies, beta, average, fill, positive)
+            score = _average(tallies, beta, average, fill, positive)
             scores[which, model, index] = score if total > 0.0 else math.nan
 
 
@@ -105,11 +111,57 @@ def score_classes(
     scope: Scope,
     actual: Floats,
     predicted: Floats,
-    n_classes: int,
     positive: int,
     recipes: Floats,
+    scratch: Floats,
     scores: Floats,
 ) -> None:
-    """Fill in recipes × models × sets. A recipe is a row of beta, average and fill."""
-    arguments = (scope, actual, predicted, n_classes, positive, recipes, scores)
-    for_each(team, _score_task, len(predicted) * scope.n_tasks, arguments)
+    """Fill in recipes × models × sets. A recipe is a row of beta, average and fill.
+
+    `scratch` comes from `empty_tallies`, with one table for each model and task.
+    """
+    arguments = (scope, actual, predicted, positive, recipes, scratch, scores)
+    for_each(team, _score_task, scratch.shape[0], arguments)
+
+
+def empty_tallies(n_tables: int, n_classes: int) -> Floats:
+    """Return tables of zeros, each followed by spare rows."""
+    return np.zeros((n_tables, n_classes + SPARE_ROWS, N_TALLIES))
+
+
+@uncounted
+def _tally_task(block: int, actual: Ints, predicted: Ints, weights: Floats, tables: Floats) -> None:
+    start, tallies = block * BLOCK_ROWS, tables[block]
+    truth, guess, weight = actual[start : start + BLOCK_ROWS], predicted[start:], weights[start:]
+    if len(tallies) == 2 + SPARE_ROWS and not len(weights):
+        # Sums vectorise, and do not wait on each other as counts in memory do.
+        n_true = n_guessed = n_both = 0
+        for row in range(len(truth)):
+            n_true += truth[row]
+            n_guessed += guess[row]
+            n_both += truth[row] & guess[row]
+        n_neither = len(truth) - n_true - n_guessed + n_both
+        for cell, size in enumerate((n_neither, n_guessed - n_both, n_true - n_both, n_both)):
+            if size:
+                _count(tallies, np.uint32(cell >> 1), np.uint32(cell & 1), float(size))
+        return
+    for row in range(len(truth)):
+        amount = weight[row] if len(weights) else 1.0
+        _count(tallies, np.uint32(truth[row]), np.uint32(guess[row]), amount)
+
+
+@kernel
+def tally_blocks(
+    team: Team, actual: Ints, predicted: Ints, weights: Floats, tables: Floats
+) -> None:
+    """Add each block of rows to its table from `empty_tallies`. `weights` may be empty."""
+    for_each(team, _tally_task, len(tables), (actual, predicted, weights, tables))
+
+
+@kernel
+def label_bits(labels: Ints) -> int:
+    """Return the bitwise OR: negative if any label is, and otherwise no less than the largest."""
+    bits = 0
+    for row in range(len(labels)):
+        bits |= labels[row]
+    return bits

@@ -1,78 +1,97 @@
 """Sums behind the regression scores."""
 
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.compiling import helper, kernel
+from biasvar.kernels.compiling import kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.scores.scope import Scope, row_at, task_sets, weight_of
+from biasvar.kernels.scores.scope import BLOCK_ROWS, Scope, row_and_weight, task_sets
+
+# Σ w·(y − c)² exceeds the spread by Σ w·(c − mean)². Beyond this share, subtracting it would lose
+# over two digits, so the centre c is corrected and the pass repeated.
+MAX_EXCESS = 0.99
+# The second pass finds a constant target exactly, and the third gives it a spread of exactly 0.
+MAX_PASSES = 3
 
 
-@helper
+@uncounted
 def _error_task(
-    task: int, scope: Scope, targets: Floats, predicted: Floats, squares: Floats, sizes: Floats
+    task: int,
+    scope: Scope,
+    targets: Floats,
+    predicted: Floats,
+    squares: Floats,
+    sizes: Floats,
+    totals: Floats,
+    means: Floats,
 ) -> None:
     model, first, last = task_sets(scope, task)
-    is_plain = scope.rows.size + scope.weights.size == 0 and targets.shape[1] == 1
+    is_mean = model == predicted.shape[0]
     for index in range(first, last):
-        start, stop, offset = scope.starts[index], scope.stops[index], scope.offsets[index]
+        offset = scope.offsets[index]
         for output in range(targets.shape[1]):
-            square = size = 0.0
-            if is_plain:  # Without gathers or signed offsets, this loop vectorises.
-                truth, guess = targets[start:stop], predicted[model, offset:]
-                for step in range(len(truth)):
-                    error = truth[step, 0] - guess[step, 0]
-                    square += error * error
-                    size += abs(error)
-            else:
-                for step in range(stop - start):
-                    row = row_at(scope, start + step)
-                    weight = weight_of(scope, index, row)
-                    error = targets[row, output] - predicted[model, offset + step, output]
-                    square += weight * error * (error if weight > 0.0 else 0.0)
+            centre = total = square = size = 0.0
+            for _ in range(MAX_PASSES):
+                total = shift = square = size = 0.0
+                for step in range(scope.stops[index] - scope.starts[index]):
+                    row, weight = row_and_weight(scope, index, step)
+                    guess = centre if is_mean else predicted[model, offset + step, output]
+                    error = targets[row, output] - guess if weight > 0.0 else 0.0
+                    total += weight
+                    shift += weight * error
+                    square += weight * error * error
                     size += weight * abs(error)
+                if not is_mean:
+                    break
+                centre += shift / total
+                if shift * (shift / total) <= MAX_EXCESS * square:
+                    square -= shift * (shift / total)
+                    break
             squares[model, index, output] = square
-            if sizes.size:
+            if model == 0:
+                totals[index] = total
+            if is_mean:
+                means[index, output] = centre
+            elif sizes.size:
                 sizes[model, index, output] = size
 
 
 @kernel
 def sum_errors(
-    team: Team, scope: Scope, targets: Floats, predicted: Floats, squares: Floats, sizes: Floats
+    team: Team,
+    scope: Scope,
+    targets: Floats,
+    predicted: Floats,
+    squares: Floats,
+    sizes: Floats,
+    totals: Floats,
+    means: Floats,
 ) -> None:
-    """Fill in Σ w·e² and, unless `sizes` is empty, Σ w·|e|. Both are models × sets × outputs."""
-    n_tasks = len(predicted) * scope.n_tasks
-    for_each(team, _error_task, n_tasks, (scope, targets, predicted, squares, sizes))
+    """Fill in Σ w·e² and Σ w·|e| (unless `sizes` is empty) as models × sets × outputs, and Σ w.
+
+    If `squares` has room for one more model, that one predicts each set's mean target, which is
+    written to `means`. Its squared error is the spread that R² divides by.
+    """
+    arguments = (scope, targets, predicted, squares, sizes, totals, means)
+    for_each(team, _error_task, squares.shape[0] * scope.n_tasks, arguments)
 
 
-@helper
-def _spread_task(
-    task: int, scope: Scope, targets: Floats, totals: Floats, means: Floats, spreads: Floats
-) -> None:
-    _, first, last = task_sets(scope, task)
-    for index in range(first, last):
-        start, stop = scope.starts[index], scope.stops[index]
-        for output in range(targets.shape[1]):
-            # Each pass corrects the centre. A constant target thus gets a spread of exactly 0.
-            centre = total = spread = 0.0
-            for _ in range(3):
-                total = shift = spread = 0.0
-                for place in range(start, stop):
-                    row = row_at(scope, place)
-                    weight = weight_of(scope, index, row)
-                    gap = targets[row, output] - centre if weight > 0.0 else 0.0
-                    total += weight
-                    shift += weight * gap
-                    spread += weight * gap * gap
-                centre += shift / total
-                excess = shift * shift / total
-                if excess <= 0.99 * spread:  # Subtracting it loses at most two digits.
-                    spread -= excess
-                    break
-            totals[index], means[index, output], spreads[index, output] = total, centre, spread
+@uncounted
+def _plain_task(block: int, targets: Floats, predicted: Floats, sums: Floats) -> None:
+    truth = targets[block * BLOCK_ROWS : (block + 1) * BLOCK_ROWS]
+    guess, centre = predicted[block * BLOCK_ROWS :], targets[0]
+    square = size = shift = spread = 0.0
+    for row in range(len(truth)):
+        error, gap = truth[row] - guess[row], truth[row] - centre
+        square += error * error
+        size += abs(error)
+        shift += gap
+        spread += gap * gap
+    sums[block, 0], sums[block, 1], sums[block, 2], sums[block, 3] = square, size, shift, spread
 
 
 @kernel
-def sum_spreads(
-    team: Team, scope: Scope, targets: Floats, totals: Floats, means: Floats, spreads: Floats
-) -> None:
-    """Fill in each set's Σ w, and its means and Σ w·(y − mean)², which are sets × outputs."""
-    for_each(team, _spread_task, scope.n_tasks, (scope, targets, totals, means, spreads))
+def sum_plain_errors(team: Team, targets: Floats, predicted: Floats, sums: Floats) -> None:
+    """Fill in Σ e², Σ |e|, Σ (y − y₀) and Σ (y − y₀)² for each block of two vectors.
+
+    With no weights and no list of rows, the loop vectorises and runs at the speed of memory.
+    """
+    for_each(team, _plain_task, len(sums), (targets, predicted, sums))

@@ -3,42 +3,47 @@
 import math
 
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.compiling import helper, kernel
+from biasvar.kernels.compiling import kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.scores.scope import Scope, row_at, task_sets, weight_of
+from biasvar.kernels.scores.scope import Scope, row_and_weight, task_sets
 
-LOG_LOSS, BRIER = range(2)
+LOG_LOSS, BRIER, WEIGHT = range(3)
 
 
-@helper
+@uncounted
 def _loss_task(
     task: int, scope: Scope, actual: Floats, chances: Floats, floor: float, sums: Floats
 ) -> None:
     model, first, last = task_sets(scope, task)
     n_columns = chances.shape[2]
     for index in range(first, last):
-        start, offset = scope.starts[index], scope.offsets[index]
-        log_loss = brier = 0.0
-        for step in range(scope.stops[index] - start):
-            row = row_at(scope, start + step)
-            weight, truth = weight_of(scope, index, row), int(actual[row])
+        offset = scope.offsets[index]
+        log_loss = brier = total = 0.0
+        for step in range(scope.stops[index] - scope.starts[index]):
+            row, weight = row_and_weight(scope, index, step)
+            truth = int(actual[row])
             if n_columns == 1:
-                chance = abs(1 - truth - chances[model, offset + step, 0])
-                brier += 2.0 * weight * (truth - chances[model, offset + step, 0]) ** 2
+                error = truth - chances[model, offset + step, 0]
+                chance = chances[model, offset + step, 0] if truth else 1.0 + error
+                brier += 2.0 * weight * error * error
             else:
                 chance = chances[model, offset + step, truth]
                 for label in range(n_columns):
-                    brier += weight * ((label == truth) - chances[model, offset + step, label]) ** 2
+                    error = (label == truth) - chances[model, offset + step, label]
+                    brier += weight * error * error
             if floor > 0.0:
-                log_loss -= weight * math.log(min(max(chance, floor), 1.0 - floor))
+                chance = floor if chance < floor else chance  # Written so that NaN stays NaN.
+                log_loss -= weight * math.log(1.0 - floor if chance > 1.0 - floor else chance)
+            total += weight
         sums[LOG_LOSS, model, index], sums[BRIER, model, index] = log_loss, brier
+        sums[WEIGHT, model, index] = total
 
 
 @kernel
 def sum_probability_losses(
     team: Team, scope: Scope, actual: Floats, chances: Floats, floor: float, sums: Floats
 ) -> None:
-    """Fill in the weighted sums of log loss and of squared error, as 2 × models × sets.
+    """Fill in the sums of weighted log loss, weighted squared error and weight, as 3 × models × sets.
 
     `chances` is models × rows × classes; a single column is the second of two classes. The log
     loss clips them to [floor, 1 − floor], and a floor of 0 skips it.

@@ -8,7 +8,7 @@ from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.compiling import inlined
 from biasvar.kernels.rows import RowSets
 
-_TASK_ROWS = 2**15
+BLOCK_ROWS = 2**15
 _IN_ORDER = frozen(np.empty(0), np.int64)
 _UNWEIGHTED = frozen(np.empty((1, 0)))
 
@@ -29,8 +29,8 @@ class Scope(NamedTuple):
 
 def _scope(sets: RowSets, weights: Floats | None, n_reads: int) -> Scope:
     n_sets = len(sets.starts)
-    per_task = max(1, _TASK_ROWS * n_sets // max(n_reads, 1))
-    table = _UNWEIGHTED if weights is None else frozen(np.atleast_2d(weights))
+    per_task = max(1, BLOCK_ROWS * n_sets // max(n_reads, 1))
+    table = _UNWEIGHTED if weights is None else frozen(weights).reshape(-1, weights.shape[-1])
     are_resamples = weights is not None and weights.ndim == 2
     return Scope(*sets, table, are_resamples, per_task, -(-n_sets // per_task), n_reads)
 
@@ -40,7 +40,12 @@ def set_scope(sets: RowSets, weights: Floats | None) -> Scope:
     return _scope(sets, weights, int(sets.offsets[-1]))
 
 
-def block_scope(n_rows: int, weights: Floats | None, block: int = _TASK_ROWS) -> Scope:
+def count_blocks(n_rows: int) -> int:
+    """Return the number of blocks of `BLOCK_ROWS` that cover the rows."""
+    return -(-n_rows // BLOCK_ROWS)
+
+
+def block_scope(n_rows: int, weights: Floats | None, block: int = BLOCK_ROWS) -> Scope:
     """Return all rows, cut into blocks of a fixed size whose sums the caller adds up."""
     bounds = np.arange(0, n_rows + block, block)
     bounds[-1] = n_rows
@@ -59,16 +64,13 @@ def resample_scope(weights: Floats) -> Scope:
 def task_sets(scope: Scope, task: int) -> tuple[int, int, int]:
     """Return a task's model, its first set, and the set after its last."""
     first = task % scope.n_tasks * scope.sets_per_task
-    return task // scope.n_tasks, first, min(first + scope.sets_per_task, len(scope.starts))
+    last = first + scope.sets_per_task
+    return task // scope.n_tasks, first, last if last < scope.stops.size else scope.stops.size
 
 
 @inlined
-def row_at(scope: Scope, place: int) -> int:
-    """Return the row at a place between a set's start and stop."""
-    return scope.rows[place] if scope.rows.size else place
-
-
-@inlined
-def weight_of(scope: Scope, index: int, row: int) -> float:
-    """Return a row's weight in the set with that index."""
-    return scope.weights[index * scope.are_resamples, row] if scope.weights.size else 1.0
+def row_and_weight(scope: Scope, index: int, step: int) -> tuple[int, float]:
+    """Return a set's row at this step, and its weight. Only `uncounted` loops call it quickly."""
+    place = scope.starts[index] + step
+    row = scope.rows[place] if scope.rows.size else place
+    return row, scope.weights[index * scope.are_resamples, row] if scope.weights.size else 1.0
