@@ -1,0 +1,125 @@
+"""Fits single trees and forests, for `fit` and for the compiled route alike."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.ensembles import EnsembleLearner, count_bags
+from biasvar.engine.learner import Predictions, Response
+from biasvar.engine.tree_rows import (
+    Shape,
+    add_predictions,
+    chunks,
+    empty_trees,
+    node_bytes,
+    some_trees,
+    sorted_samples,
+)
+from biasvar.kernels import threads
+from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.rows import RowSets, select_sets, set_sizes
+from biasvar.kernels.trees.forests import Planting, grow_trees
+from biasvar.kernels.trees.grower import Trees
+
+
+class ForestSettings(NamedTuple):
+    """How to grow each tree. A single tree is a forest of one, with no bootstrap."""
+
+    shape: Shape
+    entropy: bool
+    max_bins: int | None
+    bootstrap: bool = False
+    max_samples: float | None = None
+
+
+class Grown(NamedTuple):
+    """The same range of trees from the forests of some sets."""
+
+    sets: slice
+    numbers: slice
+    trees: Trees
+    gains: Floats  # Trees × columns.
+    draws: np.ndarray  # Sets × trees × each set's rows.
+
+
+def _tree_targets(data: Dataset, entropy: bool) -> Floats:
+    """Return the columns that leaves average. For two classes, Gini impurity needs only one."""
+    if data.classes is None or (len(data.classes) == 2 and not entropy):
+        return data.targets
+    return frozen(data.codes[:, None] == np.arange(len(data.classes)))
+
+
+def as_answers(means: Floats, classes: np.ndarray | None) -> Floats:
+    """Turn mean leaf values into one column for each output or class."""
+    is_complete = classes is None or means.shape[-1] == len(classes)
+    return means if is_complete else np.concatenate([1.0 - means, means], axis=-1)
+
+
+class ForestGrower:
+    """Grows forests on any sets of one data set's rows."""
+
+    def __init__(self, settings: ForestSettings, data: Dataset, weights: Floats) -> None:
+        self.data, self.X, self.weights = data, frozen(data.matrix), weights
+        self.targets = _tree_targets(data, settings.entropy)
+        self.width = self.targets.shape[1]
+        # The kernel sums impurities over its columns: half of Gini's, or those of all outputs.
+        scale = self.width if data.classes is None else self.width / len(data.classes)
+        shape = settings.shape._replace(min_gain=settings.shape.min_gain * scale)
+        self.settings = settings._replace(shape=shape)
+
+    def grow(self, sets: RowSets, seeds: Ints, n_trees: int) -> Iterator[Grown]:
+        """Yield each set's trees in order, a bounded number at a time."""
+        settings, size, team = (
+            self.settings,
+            int(set_sizes(sets).max()),
+            threads.available_threads(),
+        )
+        leaves, n_features = settings.shape.most_leaves(size), self.X.shape[1]
+        tree_bytes = node_bytes(leaves, self.width) + 4 * size + 8 * n_features
+        set_bytes = n_trees * tree_bytes + 2 * size * n_features
+        for chosen in chunks(len(seeds), set_bytes, team if n_trees < team else 1):
+            own = select_sets(sets, chosen)
+            samples = sorted_samples(self.data, self.X, self.targets, self.weights, own, n_trees)
+            limits, own_seeds = (
+                settings.shape.limits(set_sizes(own)),
+                frozen(seeds[chosen], np.int64),
+            )
+            for numbers in chunks(n_trees, tree_bytes * len(limits), 2 * team):
+                draws = np.empty((0, 0, 0), np.int32)
+                if settings.bootstrap:
+                    draws = count_bags(own, self.weights, settings.max_samples, own_seeds, numbers)
+                bins = int(settings.max_bins or 0)
+                planting = Planting(limits, own_seeds, numbers.start, draws, bins, settings.entropy)
+                trees = empty_trees(len(limits), numbers.stop - numbers.start, leaves, self.width)
+                gains = np.zeros((trees.roots.size, n_features))
+                seconds = 3e-9 * gains.size * size * math.log2(2 * leaves)
+                threads.run(grow_trees, samples, planting, trees, gains, seconds=seconds)
+                yield Grown(chosen, numbers, trees, gains, draws)
+
+
+class ForestLearner(EnsembleLearner):
+    """Trees and forests. A smaller forest is the first trees of the largest."""
+
+    # A class that the training rows lack has a share of 0 in every leaf.
+    needs_every_class = False
+
+    def __init__(self, grower: ForestGrower, sizes: Sequence[int], seed: int | None) -> None:
+        super().__init__(grower.data, grower.weights, sizes, seed)
+        self.grower = grower
+
+    def _predict(
+        self, train: RowSets, test: RowSets, responses: Sequence[Response], seeds: Ints
+    ) -> Predictions:
+        sums = np.zeros((test.offsets[-1], self.grower.width))
+        means = np.empty((len(self.sizes), *sums.shape))
+        for grown in self.grower.grow(train, seeds, int(self.sizes.max())):
+            lines = slice(test.offsets[grown.sets.start], test.offsets[grown.sets.stop])
+            own, first = select_sets(test, grown.sets), grown.numbers.start
+            for stage in self._stages(grown.numbers):
+                trees = some_trees(grown.trees, slice(stage.start - first, stage.stop - first))
+                add_predictions(self.grower.X, own, trees, sums[lines])
+                means[self.sizes == stage.stop, lines] = sums[lines] / stage.stop
+        return self._responses(as_answers(means, self.data.classes), responses)

@@ -1,0 +1,186 @@
+"""Bagging of any model."""
+
+import numbers
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import sklearn
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import get_tags
+from sklearn.utils.parallel import Parallel, delayed
+
+from biasvar.engine.bagging import Bagger, BaggingLearner, as_votes
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Learner
+from biasvar.engine.refit import respond
+from biasvar.engine.routes import find_families
+from biasvar.engine.tree_rows import all_rows, chunks, weighted_rows
+from biasvar.estimators.ensemble import Ensemble, ProbableClass, check_count_or_share
+from biasvar.estimators.out_of_bag import OutOfBag, check_oob_score
+from biasvar.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor, feature_count
+from biasvar.inputs import as_seed, check_choice
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.rows import RowSets, rows_of
+from biasvar.kernels.threads import thread_limit
+
+
+@dataclass(eq=False, repr=False)
+class _Bagging(Ensemble):
+    _shared_parameters = ("n_estimators",)
+    _accepts_sparse = True  # The members judge sparse and missing values.
+
+    estimator: Any = None
+    n_estimators: int = 10
+    _: KW_ONLY
+    max_samples: float | None = None
+    max_features: float = 1.0
+    bootstrap: bool = True
+    bootstrap_features: bool = False
+    oob_score: Any = False
+    n_jobs: int | None = None
+    random_state: Any = None
+
+    def _model(self) -> Any:
+        if self.estimator is not None:
+            return self.estimator
+        is_classifier = isinstance(self, ClassifierMixin)
+        return DecisionTreeClassifier() if is_classifier else DecisionTreeRegressor()
+
+    def __sklearn_tags__(self) -> Any:
+        tags, member = super().__sklearn_tags__(), get_tags(self._model()).input_tags
+        tags.input_tags.sparse, tags.input_tags.allow_nan = member.sparse, member.allow_nan
+        return tags
+
+    def _bagger(self, data: Dataset) -> Bagger:
+        check_choice("bootstrap", self.bootstrap, [True, False])
+        check_choice("bootstrap_features", self.bootstrap_features, [True, False])
+        check_oob_score(self.oob_score, leaves_rows_out=self.bootstrap)
+        if self.max_samples is not None:
+            check_count_or_share("max_samples", self.max_samples)
+        check_count_or_share("max_features", self.max_features)
+        if feature_count(self.max_features, data.matrix.shape[1]) > data.matrix.shape[1]:
+            raise ValueError(f"max_features is more than the {data.matrix.shape[1]} columns of X.")
+        model = sklearn.clone(self._model())
+        seeds = (name for name in model.get_params() if name.split("__")[-1] == "random_state")
+        model.set_params(**dict.fromkeys(seeds))
+        seen = replace(data, X=data.matrix, weights=None if self.bootstrap else data.weights)
+        return Bagger(model, seen, data.row_weights, self.bootstrap, self.max_samples)
+
+    def _draws_columns(self, n_features: int) -> bool:
+        return self.bootstrap_features or feature_count(self.max_features, n_features) < n_features
+
+    def _check_matrix(self, data: Dataset) -> None:
+        """Leave the data to the member's learner."""
+
+    def _ensemble_learner(
+        self, data: Dataset, sizes: list[int], seed: int | None
+    ) -> Learner | None:
+        bagger = self._bagger(data)
+        if self._draws_columns(data.matrix.shape[1]):
+            return None
+        member = find_families([bagger.model], bagger.data)[0].learner
+        return None if member is None else BaggingLearner(bagger, member, sizes, seed)
+
+    def _columns(self, seed: int) -> Ints | None:
+        """Return one member's columns, or None if it takes them all."""
+        n_features = self.n_features_in_
+        if not self._draws_columns(n_features):
+            return None
+        count, random = (
+            feature_count(self.max_features, n_features),
+            np.random.default_rng([seed, 1]),
+        )
+        return random.choice(n_features, count, replace=self.bootstrap_features)
+
+    def _fit_members(
+        self, bagger: Bagger, bags: RowSets, seeds: Ints, columns: list[Any]
+    ) -> list[Any]:
+        model = bagger.model
+        is_tree = type(model) in (DecisionTreeClassifier, DecisionTreeRegressor)
+        if is_tree and columns[0] is None and getattr(model, "class_weight", None) is None:
+            model._features(bagger.data.matrix, reset=True)
+            return list(model._fit_copies(bagger.data, bags, seeds))
+        jobs = ((rows_of(bags, index), seed, columns[index]) for index, seed in enumerate(seeds))
+        return list(Parallel(self.n_jobs)(delayed(bagger.fit_member)(*job) for job in jobs))
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit a copy of the model on each bag.
+
+        With a bootstrap, rows are drawn in proportion to their weights. Without, members get them.
+        """
+        data = self._dataset(X, y, sample_weight)
+        bagger, rows = self._bagger(data), weighted_rows(all_rows(data.n_rows), data.weights)
+        is_count = isinstance(self.max_samples, numbers.Integral)
+        if is_count and not self.bootstrap and len(rows.rows) < (self.max_samples or 0):
+            raise ValueError(f"max_samples is more than the {len(rows.rows)} rows to draw from.")
+        self._record_targets(data.classes)
+        self.estimator_, self._response = self._model(), bagger.response
+        self.estimators_: list[Any] = []
+        self._member_columns: list[Ints | None] = []
+        seed, unseen = np.array([as_seed(self.random_state)]), OutOfBag(data)
+        with thread_limit(self.n_jobs):
+            for chosen in chunks(self._size(), 24 * data.n_rows, 2):
+                bags, seeds = bagger.draw(rows, seed, chosen)
+                self._member_columns += map(self._columns, seeds)
+                self.estimators_ += self._fit_members(
+                    bagger, bags, seeds, self._member_columns[chosen]
+                )
+                for index in range(len(seeds) if self.oob_score else 0):
+                    if len(left_out := unseen.rows(rows_of(bags, index))):
+                        votes = self._votes(chosen.start + index, data.matrix[left_out])
+                        unseen.add(left_out, votes)
+        unseen.report(self)
+        return self
+
+    @property
+    def estimators_features_(self) -> list[Ints]:
+        """The columns that each member was given."""
+        everything = np.arange(self.n_features_in_)
+        return [everything if columns is None else columns for columns in self._member_columns]
+
+    def _votes(self, index: int, X: Any) -> Floats:
+        columns, classes = self._member_columns[index], getattr(self, "classes_", None)
+        X = X if columns is None else X[:, columns]
+        answers = respond(self.estimators_[index], X, self._response, classes)
+        return as_votes(answers, self._response, classes)
+
+    def _average(self, X: Any) -> Floats:
+        X, total = self._features(X, reset=False), np.zeros(1)
+        with thread_limit(self.n_jobs):
+            for index in range(len(self.estimators_)):
+                total = total + self._votes(index, X)
+        return total / len(self.estimators_)
+
+
+class BaggingRegressor(RegressorMixin, _Bagging):
+    """The mean of copies of a model, each fitted on its own bag of rows.
+
+    Parameters
+    ----------
+    estimator : any regressor, or None for a full `DecisionTreeRegressor`.
+    n_estimators : the number of copies.
+    max_samples : the rows in a bag: a count, a share, or None for as many as there are.
+    max_features : the columns that each copy gets: a count or a share.
+    bootstrap, bootstrap_features : whether rows, and columns, are drawn with replacement.
+    oob_score : whether to score each row's prediction by the copies that did not draw it, which
+        sets `oob_prediction_` and `oob_score_`. It may be a function `score(y, predicted)`.
+    n_jobs : the most threads for biasvar's trees, or the number of joblib workers for other models.
+    random_state : seeds the draws, and replaces every `random_state` in the copies.
+    """
+
+    def predict(self, X: Any) -> Floats:
+        """Return the mean of the members' predictions."""
+        return self._average(X)[:, 0]
+
+
+class BaggingClassifier(ProbableClass, _Bagging):
+    """The mean probabilities of copies of a classifier, each fitted on its own bag of rows.
+
+    The parameters are those of `BaggingRegressor`, but the default model is a full
+    `DecisionTreeClassifier`, and `oob_score` sets `oob_decision_function_`.
+    """
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the members' mean probabilities, or their shares of the vote if they give none."""
+        return self._average(X)

@@ -1,0 +1,187 @@
+"""Gradient boosting on histograms."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from biasvar.engine.boosting import Booster, BoostingLearner, BoostingSettings, raw_probabilities
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Learner
+from biasvar.engine.tree_rows import (
+    Shape,
+    add_predictions,
+    all_rows,
+    packed,
+    some_trees,
+    weighted_rows,
+)
+from biasvar.estimators.ensemble import (
+    Ensemble,
+    ProbableClass,
+    check_count_or_share,
+    check_optional,
+    class_weighted,
+)
+from biasvar.inputs import as_seed, check_choice, check_number
+from biasvar.kernels.arrays import Floats, frozen
+from biasvar.kernels.trees.bins import MAX_BINS
+
+
+@dataclass(eq=False, repr=False)
+class _Boosting(Ensemble):
+    _shared_parameters = ("max_iter",)
+    _loss: ClassVar[str] = "squared_error"
+
+    loss: str = "squared_error"
+    _: KW_ONLY
+    learning_rate: float = 0.1
+    max_iter: int = 100
+    max_leaf_nodes: int | None = 31
+    max_depth: int | None = None
+    min_samples_leaf: int = 20
+    l2_regularization: float = 0.0
+    max_features: float = 1.0
+    max_bins: int = MAX_BINS
+    early_stopping: bool | str = "auto"
+    validation_fraction: float | None = 0.1
+    n_iter_no_change: int = 10
+    tol: float = 1e-7
+    random_state: Any = None
+
+    def _booster(self, data: Dataset) -> Booster:
+        check_choice("loss", self.loss, [self._loss])
+        check_number("learning_rate", self.learning_rate, above=0)
+        check_optional("max_leaf_nodes", self.max_leaf_nodes, at_least=2)
+        check_optional("max_depth", self.max_depth, at_least=1)
+        check_number("min_samples_leaf", self.min_samples_leaf, at_least=1, whole=True)
+        check_number("l2_regularization", self.l2_regularization, at_least=0)
+        check_number("max_features", self.max_features, above=0, at_most=1)
+        check_number("max_bins", self.max_bins, at_least=2, at_most=MAX_BINS, whole=True)
+        check_choice("early_stopping", self.early_stopping, ["auto", True, False])
+        if self.validation_fraction is not None:
+            check_count_or_share("validation_fraction", self.validation_fraction)
+        check_number("n_iter_no_change", self.n_iter_no_change, at_least=1, whole=True)
+        check_number("tol", self.tol, at_least=0)
+        tried = math.ceil(self.max_features * data.matrix.shape[1])
+        settings = BoostingSettings(
+            Shape(self.max_depth, self.max_leaf_nodes, self.min_samples_leaf, tried),
+            self.learning_rate,
+            self.l2_regularization,
+            self.max_bins,
+            self.early_stopping,
+            self.validation_fraction,
+            self.n_iter_no_change,
+            self.tol,
+        )
+        return Booster(settings, data, class_weighted(data, getattr(self, "class_weight", None)))
+
+    def _ensemble_learner(
+        self, data: Dataset, sizes: list[int], seed: int | None
+    ) -> Learner | None:
+        if data.classes is not None and len(data.classes) < 2:
+            return None
+        return BoostingLearner(self._booster(data), sizes, seed)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Boost. NaN in X is a missing value."""
+        data = self._dataset(X, y, sample_weight)
+        if data.classes is not None and len(data.classes) < 2:
+            raise ValueError(f"y holds only one class, {data.classes[0]}; boosting needs two.")
+        booster = self._booster(data)
+        rows = weighted_rows(all_rows(data.n_rows), booster.weights)
+        (boosted,) = booster.boost(rows, np.array([as_seed(self.random_state)]), self._size())
+        self._record_targets(data.classes)
+        self._baseline, self._trees = boosted.baselines, packed([boosted.trees])
+        self.n_trees_per_iteration_ = booster.width
+        self.n_iter_ = self._trees.roots.size // booster.width
+        self.validation_score_ = -boosted.losses[~np.isnan(boosted.losses)]
+        self.do_early_stopping_ = len(self.validation_score_) > 0
+        return self
+
+    def _raw_stages(self, X: Any, *, each_round: bool) -> Iterator[Floats]:
+        X = frozen(self._features(X, reset=False))
+        rows, raw = all_rows(len(X)), np.repeat(self._baseline, len(X), axis=0)
+        step = self.n_trees_per_iteration_ if each_round else self._trees.roots.size
+        for first in range(0, self._trees.roots.size, step):
+            add_predictions(X, rows, some_trees(self._trees, slice(first, first + step)), raw)
+            yield raw.copy()
+
+    def _raw(self, X: Any) -> Floats:
+        return next(self._raw_stages(X, each_round=False))
+
+
+def _squeezed(raw: Floats) -> Floats:
+    return raw[:, 0] if raw.shape[1] == 1 else raw
+
+
+class HistGradientBoostingRegressor(RegressorMixin, _Boosting):
+    """Gradient-boosted regression trees, split between the bins of each column.
+
+    Parameters
+    ----------
+    loss : "squared_error"
+    learning_rate : the factor by which each tree's Newton step is shrunk.
+    max_iter : the most rounds.
+    max_leaf_nodes : the most leaves in a tree, or None. The best splits are made first.
+    max_depth : the most splits between a root and a leaf, or None for no limit.
+    min_samples_leaf : the fewest rows in a leaf.
+    l2_regularization : the penalty on leaf values, which is added to each leaf's curvature.
+    max_features : the share of columns tried at each node.
+    max_bins : the most bins in a column, up to 255. Missing values have one more.
+    early_stopping : True, False, or "auto" to stop early with more than 10,000 rows.
+    validation_fraction : the share or number of rows held out to decide when to stop. None
+        watches the training loss.
+    n_iter_no_change, tol : stop once this many rounds have not lowered the loss by `tol`.
+    random_state : seeds the held-out rows and the columns tried.
+    """
+
+    def predict(self, X: Any) -> Floats:
+        """Return the prediction after the last round."""
+        return _squeezed(self._raw(X))
+
+    def staged_predict(self, X: Any) -> Iterator[Floats]:
+        """Yield the prediction after each round."""
+        return map(_squeezed, self._raw_stages(X, each_round=True))
+
+
+@dataclass(eq=False, repr=False)
+class HistGradientBoostingClassifier(ProbableClass, _Boosting):
+    """Gradient-boosted trees for the log loss: one a round for two classes, or one for each class.
+
+    Parameters
+    ----------
+    loss : "log_loss"
+    class_weight : a weight for each label, "balanced" for equal totals, or None.
+
+    The others are those of `HistGradientBoostingRegressor`.
+    """
+
+    _loss = "log_loss"
+
+    loss: str = "log_loss"
+    _: KW_ONLY
+    class_weight: Any = None
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return the log-odds of the second class, or a raw score for each of more classes."""
+        return _squeezed(self._raw(X))
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the probability of each class."""
+        return raw_probabilities(self._raw(X))
+
+    def staged_decision_function(self, X: Any) -> Iterator[Floats]:
+        """Yield `decision_function` after each round."""
+        return map(_squeezed, self._raw_stages(X, each_round=True))
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
+        """Yield the probabilities after each round."""
+        return map(raw_probabilities, self._raw_stages(X, each_round=True))
+
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+        """Yield the most probable classes after each round."""
+        return (self.classes_[shares.argmax(axis=1)] for shares in self.staged_predict_proba(X))

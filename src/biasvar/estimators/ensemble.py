@@ -1,0 +1,122 @@
+"""What trees, forests, bagging and boosting share as estimators."""
+
+import copy
+import numbers
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Learner, Scaling
+from biasvar.estimators.base import Estimator
+from biasvar.inputs import as_seed, check_finite, check_number
+from biasvar.kernels.arrays import Floats, frozen
+
+
+def check_optional(name: str, value: Any, **bounds: Any) -> None:
+    """Require None or a whole number within the bounds."""
+    if value is not None:
+        check_number(name, value, whole=True, **bounds)
+
+
+def check_count_or_share(name: str, value: Any, at_least: int = 1) -> None:
+    """Require a whole number, or a float that is a share."""
+    if isinstance(value, numbers.Integral):
+        check_number(name, value, at_least=at_least, whole=True)
+    else:
+        check_number(f"{name}, unless it is a whole number,", value, above=0, at_most=1)
+
+
+def class_weighted(data: Dataset, class_weight: Any) -> Floats:
+    """Return each row's weight times that of its class."""
+    if class_weight is None or data.classes is None:
+        return data.row_weights
+    if isinstance(class_weight, dict):
+        factors = np.array([class_weight.get(label, 1.0) for label in data.classes], np.float64)
+        unknown = set(class_weight) - set(data.classes)
+        if unknown and any(label not in class_weight for label in data.classes):
+            raise ValueError(f"class_weight names {unknown.pop()!r}, which is not a class of y.")
+        for factor in factors:
+            check_number("Each class_weight", factor, at_least=0)
+    elif isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(data.codes, data.row_weights)
+        factors = totals.sum() / len(totals) / np.where(totals > 0, totals, 1.0)
+    else:
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
+    weights = frozen(data.row_weights * factors[data.codes])
+    if not weights.any():
+        raise ValueError("class_weight leaves every row with a weight of zero.")
+    return weights
+
+
+class Ensemble(Estimator):
+    """A model made of one or more members, whose number the engine can sweep in one fit."""
+
+    _accepts_nan = True
+    random_state: Any
+
+    def _size(self) -> int:
+        """Return the checked number of members."""
+        if not self._shared_parameters:
+            return 1
+        (name,) = self._shared_parameters
+        check_number(name, getattr(self, name), at_least=1, whole=True)
+        return int(getattr(self, name))
+
+    def _ensemble_learner(
+        self, data: Dataset, sizes: list[int], seed: int | None
+    ) -> Learner | None:
+        """Return the learner for models like this one. Raise `ValueError` where `fit` would."""
+        raise NotImplementedError
+
+    def _check_matrix(self, data: Dataset) -> None:
+        """Raise `ValueError` for data that `fit` would refuse."""
+        if not isinstance(data.matrix, np.ndarray):
+            raise ValueError("Trees need dense data.")
+        check_finite("X", data.matrix, allow_nan=True)
+
+    @classmethod
+    def _learner(
+        cls, models: Sequence[Self], data: Dataset, scaling: Scaling | None
+    ) -> Learner | None:
+        model = models[0]
+        # Scaling changes how a value that lies on a threshold is rounded. Balanced class weights
+        # depend on the training rows.
+        if scaling is not None or isinstance(getattr(model, "class_weight", None), str):
+            return None
+        is_classifier = isinstance(model, ClassifierMixin)
+        if is_classifier != (data.classes is not None):
+            return None
+        if data.targets.shape[1] > 1 and not cls._accepts_many_targets:
+            return None
+        try:
+            model._check_matrix(data)
+            state = copy.deepcopy(model.random_state)
+            seed = None if state is None else as_seed(state)
+            return model._ensemble_learner(data, [each._size() for each in models], seed)
+        except ValueError:
+            return None
+
+    def _record_targets(self, classes: np.ndarray | None, n_outputs: int = 1) -> None:
+        self.n_outputs_ = n_outputs if classes is None else 1
+        if classes is not None:
+            self.classes_, self.n_classes_ = classes, len(classes)
+
+
+class ProbableClass(ClassifierMixin):
+    """Predicts from the probabilities that `predict_proba` gives."""
+
+    classes_: np.ndarray
+    predict_proba: Any
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class of each row."""
+        codes = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[codes]
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Return the logarithms of the class probabilities."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))

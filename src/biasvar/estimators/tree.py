@@ -1,0 +1,223 @@
+"""Decision trees, and what forests share with them."""
+
+import math
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.forests import ForestGrower, ForestLearner, ForestSettings, as_answers
+from biasvar.engine.learner import Learner
+from biasvar.engine.tree_rows import (
+    Shape,
+    add_predictions,
+    all_rows,
+    each_tree,
+    packed,
+    weighted_rows,
+)
+from biasvar.estimators.ensemble import (
+    Ensemble,
+    ProbableClass,
+    check_count_or_share,
+    check_optional,
+    class_weighted,
+)
+from biasvar.inputs import as_seed, check_choice, check_number
+from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.rows import RowSets
+from biasvar.kernels.trees.grower import Trees
+
+_FEATURE_RULES = {"sqrt": math.sqrt, "log2": math.log2}
+
+
+def feature_count(max_features: Any, n_features: int) -> int:
+    """Return the number of columns that `max_features` stands for."""
+    if max_features is None or isinstance(max_features, str):
+        check_choice("max_features", max_features, [None, *_FEATURE_RULES])
+        return max(1, int(_FEATURE_RULES[max_features](n_features))) if max_features else n_features
+    check_count_or_share("max_features", max_features)
+    is_count = isinstance(max_features, numbers.Integral)
+    return max(1, int(max_features if is_count else max_features * n_features))
+
+
+def _shares(gains: Floats) -> Floats:
+    totals = gains.sum(axis=-1, keepdims=True)
+    return gains / np.where(totals > 0, totals, 1.0)
+
+
+class TreeModel(Ensemble):
+    """The mean of one or more trees."""
+
+    _criteria: ClassVar[tuple[str, ...]] = ("squared_error",)
+    criterion: str
+    max_depth: int | None
+    min_samples_split: float
+    min_samples_leaf: float
+    min_weight_fraction_leaf: float
+    max_features: Any
+    max_leaf_nodes: int | None
+    min_impurity_decrease: float
+    max_bins: int | None
+
+    def _settings(self, n_features: int) -> ForestSettings:
+        check_choice("criterion", self.criterion, self._criteria)
+        check_optional("max_depth", self.max_depth, at_least=1)
+        check_optional("max_leaf_nodes", self.max_leaf_nodes, at_least=2)
+        check_optional("max_bins", self.max_bins, at_least=2)
+        check_count_or_share("min_samples_split", self.min_samples_split, at_least=2)
+        check_count_or_share("min_samples_leaf", self.min_samples_leaf)
+        check_number("min_impurity_decrease", self.min_impurity_decrease, at_least=0)
+        least_share = self.min_weight_fraction_leaf
+        check_number("min_weight_fraction_leaf", least_share, at_least=0, at_most=0.5)
+        shape = Shape(
+            self.max_depth,
+            self.max_leaf_nodes,
+            self.min_samples_leaf,
+            feature_count(self.max_features, n_features),
+            self.min_samples_split,
+            least_share,
+            self.min_impurity_decrease,
+        )
+        return ForestSettings(shape, self.criterion in ("entropy", "log_loss"), self.max_bins)
+
+    def _grower(self, data: Dataset) -> ForestGrower:
+        weights = class_weighted(data, getattr(self, "class_weight", None))
+        return ForestGrower(self._settings(data.matrix.shape[1]), data, weights)
+
+    def _ensemble_learner(
+        self, data: Dataset, sizes: list[int], seed: int | None
+    ) -> Learner | None:
+        return ForestLearner(self._grower(data), sizes, seed)
+
+    def _keep(self, classes: np.ndarray | None, trees: Trees, gains: Floats) -> Self:
+        """Become the model that these trees make up."""
+        self._record_targets(classes, trees.values.shape[1])
+        self.n_features_in_, self._trees, self._gains = gains.shape[1], trees, gains
+        return self
+
+    def _average(self, X: Any) -> Floats:
+        """Return the mean of the trees: a column for each output or class."""
+        X = frozen(self._features(X, reset=False))
+        sums = np.zeros((len(X), self._trees.values.shape[1]))
+        add_predictions(X, all_rows(len(X)), self._trees, sums)
+        return as_answers(sums / self._trees.roots.size, getattr(self, "classes_", None))
+
+    def _leaves(self, X: Any) -> Ints:
+        """Return rows × trees: the node that each row reaches, counted from the tree's root."""
+        X = frozen(self._features(X, reset=False))
+        trees = self._trees
+        numbered = trees._replace(values=np.arange(len(trees.nodes), dtype=np.float64)[:, None])
+        reached = np.zeros((len(X), trees.roots.size))
+        add_predictions(X, all_rows(len(X)), numbered, reached)
+        return reached.astype(np.int64) - trees.roots
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's share of the fall in impurity, averaged over the trees."""
+        check_is_fitted(self)
+        return _shares(_shares(self._gains).sum(axis=0))
+
+
+class TreeRegressor(RegressorMixin, TreeModel):
+    _accepts_many_targets = True
+
+    def predict(self, X: Any) -> Floats:
+        """Return the mean target in each row's leaves."""
+        means = self._average(X)
+        return means[:, 0] if self.n_outputs_ == 1 else means
+
+
+class TreeClassifier(ProbableClass, TreeModel):
+    _criteria = ("gini", "entropy", "log_loss")
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the share of each class in each row's leaves."""
+        return self._average(X)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DecisionTree(TreeModel):
+    criterion: str = "squared_error"
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: Any = None
+    random_state: Any = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    max_bins: int | None = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the tree. NaN in X is a missing value."""
+        data = self._dataset(X, y, sample_weight)
+        grower = self._grower(data)
+        rows = weighted_rows(all_rows(data.n_rows), grower.weights)
+        (grown,) = grower.grow(rows, np.array([as_seed(self.random_state)]), 1)
+        return self._keep(data.classes, packed([grown.trees]), grown.gains)
+
+    def _fit_copies(self, data: Dataset, sets: RowSets, seeds: Ints) -> Iterator[Self]:
+        """Yield a copy fitted on each set with its seed. The columns are sorted once for all."""
+        for grown in self._grower(data).grow(sets, seeds, 1):
+            for seed, tree, gains in zip(
+                seeds[grown.sets], each_tree(grown.trees), grown.gains, strict=True
+            ):
+                yield replace(self, random_state=int(seed))._keep(data.classes, tree, gains[None])
+
+    def apply(self, X: Any) -> Ints:
+        """Return the number of the leaf that each row reaches."""
+        return self._leaves(X)[:, 0]
+
+    def get_n_leaves(self) -> int:
+        """Return the number of leaves."""
+        check_is_fitted(self)
+        return (self._trees.sizes.item() + 1) // 2
+
+    def get_depth(self) -> int:
+        """Return the most splits between the root and a leaf."""
+        check_is_fitted(self)
+        left = self._trees.nodes["left"][self._trees.roots.item() :]
+        depth, level = 0, left[:1]
+        while len(level := level[level > 0]):
+            depth, level = depth + 1, left[np.concatenate([level, level + 1])]
+        return depth
+
+
+class DecisionTreeRegressor(TreeRegressor, DecisionTree):
+    """A regression tree, grown by an exact search for the split that most lowers squared error.
+
+    Parameters
+    ----------
+    criterion : "squared_error"
+    max_depth : the most splits between the root and a leaf, or None for no limit.
+    min_samples_split : the fewest rows in a node that is split. A float is a share of all rows.
+    min_samples_leaf : the fewest rows in a leaf. A float is a share of all rows.
+    min_weight_fraction_leaf : the least share of the total weight in a leaf.
+    max_features : the columns tried at each node: a count, a share, "sqrt", "log2" or None for all.
+    random_state : seeds the order in which columns are tried, which also breaks ties.
+    max_leaf_nodes : the most leaves, or None. With a limit, the best splits are made first.
+    min_impurity_decrease : the least that a split must lower the tree's mean impurity.
+    max_bins : if set, split only between this many bins of nearly equal counts in each column.
+    """
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DecisionTreeClassifier(TreeClassifier, DecisionTree):
+    """A classification tree, grown by an exact search for the split that most lowers impurity.
+
+    Parameters
+    ----------
+    criterion : "gini", or "entropy" (also called "log_loss").
+    class_weight : a weight for each label, "balanced" for equal totals, or None.
+
+    The others are those of `DecisionTreeRegressor`.
+    """
+
+    criterion: str = "gini"
+    class_weight: Any = None

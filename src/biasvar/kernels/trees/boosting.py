@@ -1,0 +1,293 @@
+"""Gradient boosting: each round grows one tree per output on the loss's slopes and curvatures."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.compiling import helper, kernel, uncounted
+from biasvar.kernels.losses import Loss, loss_curvature, loss_slope, loss_value, softmax
+from biasvar.kernels.parallel import Team, alone, for_each, stopped
+from biasvar.kernels.rows import RowSets
+from biasvar.kernels.streams import stream
+from biasvar.kernels.trees.bins import Bins
+from biasvar.kernels.trees.columns import Samples
+from biasvar.kernels.trees.grower import (
+    LEAF,
+    N_LEAVES,
+    Growth,
+    Trees,
+    branch,
+    may_split,
+    offer,
+    plant,
+)
+from biasvar.kernels.trees.histograms import SUM_BITS, Binned, Steps, gather, search, tally_shard
+from biasvar.kernels.trees.prediction import BLOCK_ROWS, add_tree
+
+# Less work than this, in rows × columns, is not worth waking a second thread.
+_PARALLEL_CELLS = 16_000
+# Per unit of mean weight. It stops Newton steps from exploding where the loss is flat.
+_MIN_CURVATURE = 1e-3
+
+
+class Schedule(NamedTuple):
+    """How to boost."""
+
+    loss: Loss  # With more than one output it is the multinomial loss instead.
+    learning_rate: float
+    l2: float
+    patience: int
+    tolerance: float
+    n_slots: int  # The most leaves that a tree can have.
+    n_histograms: int  # The most that can be in use at once.
+    limits: np.ndarray  # For each set, like the next two.
+    seeds: Ints
+    baselines: Floats
+
+
+class Watch(NamedTuple):
+    """The rows whose loss decides when to stop. A set that is empty never stops."""
+
+    X: Floats
+    targets: Floats
+    weights: Floats
+    sets: RowSets
+    losses: Floats  # Sets × (rounds + 1): their mean loss before each round, and after the last.
+
+
+class _Scored(NamedTuple):
+    """Some rows and the model's state on them."""
+
+    rows: Ints
+    targets: Floats
+    weights: Floats
+    raw: Floats  # Rows × outputs.
+    slopes: Floats
+    curvatures: Floats
+    sums: Floats  # Blocks × (loss, then absolute slope and curvature for each output).
+
+
+@uncounted
+def _score_block(block: int, scored: _Scored, loss: Loss, wants_value: bool) -> None:
+    """Sum a block's loss, or else fill in its slopes and curvatures and sum those."""
+    rows, targets, weights, raw, slopes, curvatures, _ = scored
+    sums, n_outputs = scored.sums[block], raw.shape[1]
+    start, stop = block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS
+    stop = stop if stop < len(rows) else len(rows)
+    total = 0.0
+    for place in range(start, stop if n_outputs > 1 else start):
+        log_sum = softmax(raw[place], slopes[place])
+        total += weights[rows[place]] * (log_sum - raw[place, int(targets[rows[place], 0])])
+    for place in range(start, stop if wants_value and n_outputs == 1 else start):
+        total += weights[rows[place]] * loss_value(loss, targets[rows[place], 0], raw[place, 0])
+    sums[0] = total
+    for k in range(0 if wants_value else n_outputs):
+        slope_sum = curvature_sum = 0.0
+        for place in range(np.uint64(start), np.uint64(stop)):
+            row = np.uint64(rows[place])
+            if n_outputs == 1:
+                slope = loss_slope(loss, targets[row, 0], raw[place, 0])
+            else:
+                slope = slopes[place, k] - (targets[row, 0] == k)
+            curvature = weights[row] * loss_curvature(loss, slope)
+            slopes[place, k], curvatures[place, k] = weights[row] * slope, curvature
+            slope_sum += abs(weights[row] * slope)
+            curvature_sum += curvature
+        sums[2 * k + 1], sums[2 * k + 2] = slope_sum, curvature_sum
+
+
+@uncounted
+def _start_shard(
+    shard: int, data: Binned, scored: _Scored, k: int, slope_scale: float, curvature_scale: float
+) -> None:
+    """Put a shard's rows in the root, with their slopes and curvatures as whole numbers."""
+    n_rows, n_shards = len(data.pairs), len(data.ranges)
+    start, stop = shard * n_rows // n_shards, (shard + 1) * n_rows // n_shards
+    data.ranges[shard, 0], data.ranges[shard, 1] = start, stop
+    output = np.uint64(k)
+    for row in range(np.uint64(start), np.uint64(stop)):
+        data.order[0, row] = row
+        data.pairs[row, 0] = int(scored.slopes[row, output] * slope_scale)
+        curvature = int(scored.curvatures[row, output] * curvature_scale + 0.5)
+        data.pairs[row, 1] = curvature << data.count_bits | 1
+
+
+@uncounted
+def _finish_shard(
+    shard: int, data: Binned, growth: Growth, values: Floats, raw: Floats, k: int
+) -> None:
+    """Add a new tree to the raw predictions of a shard's rows."""
+    for slot in range(growth.tally[N_LEAVES]):
+        value = values[growth.leaves[slot].node, 0]
+        rows = data.order[0, data.ranges[shard, 2 * slot] : data.ranges[shard, 2 * slot + 1]]
+        for place in range(len(rows)):
+            raw[np.uint64(rows[place]), np.uint64(k)] += value
+
+
+@uncounted
+def _scale_below(total: float, bits: int) -> float:
+    """Return the power of two that brings a total just under 2^bits."""
+    exponent = bits - math.frexp(total)[1]
+    return math.ldexp(1.0, exponent if exponent < 1000 else 1000)
+
+
+@helper
+def _start_scores(
+    sets: RowSets, group: int, targets: Floats, weights: Floats, baseline: Floats
+) -> tuple[_Scored, float]:
+    """Return a set's state before the first round, and its total weight."""
+    rows = sets.rows[sets.starts[group] : sets.stops[group]]
+    shape, total_weight = (len(rows), len(baseline)), 0.0
+    raw = np.empty(shape, np.float64)
+    for place in range(len(rows)):
+        total_weight += weights[rows[place]]
+        for k in range(len(baseline)):
+            raw[place, k] = baseline[k]
+    sums = np.empty(((len(rows) + BLOCK_ROWS - 1) // BLOCK_ROWS, 2 * shape[1] + 1), np.float64)
+    slopes, curvatures = np.empty(shape, np.float64), np.empty(shape, np.float64)
+    return _Scored(rows, targets, weights, raw, slopes, curvatures, sums), total_weight
+
+
+@uncounted
+def _column_sum(sums: Floats, column: int) -> float:
+    total = 0.0
+    for block in range(len(sums)):
+        total += sums[block, column]
+    return total
+
+
+@uncounted
+def _watch_block(
+    block: int, X: Floats, held: _Scored, trees: Trees, roots: Ints, work: Ints
+) -> None:
+    """Add the last round's trees to a block of watched rows."""
+    start, stop = block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS
+    for k in range(len(roots)):
+        room = work[2 * block : 2 * block + 2]
+        add_tree(X, held.rows[start:stop], trees, roots[k], room, held.raw[start:stop], k)
+
+
+@helper
+def _boost_set(
+    task: int,
+    team: Team,
+    first_set: int,
+    samples: Samples,
+    bins: Bins,
+    schedule: Schedule,
+    watch: Watch,
+    trees: Trees,
+) -> None:
+    group = first_set + task
+    limits, baseline, losses = (
+        schedule.limits[group],
+        schedule.baselines[group],
+        watch.losses[group],
+    )
+    train, weight = _start_scores(samples.sets, group, samples.targets, samples.weights, baseline)
+    held, held_weight = _start_scores(watch.sets, group, watch.targets, watch.weights, baseline)
+    n_rows, n_features, n_outputs = len(train.rows), len(bins.codes), len(baseline)
+    team = team if n_rows * n_features > 4 * _PARALLEL_CELLS else alone(team)
+
+    cell_starts, first = np.empty(n_features + 1, np.int64), samples.sets.offsets[group]
+    cell_starts[0] = 0
+    for feature in range(n_features):
+        cell_starts[feature + 1] = cell_starts[feature] + bins.n_bins[group, feature] + 1
+    codes = np.empty((n_rows, n_features), np.uint8)
+    for row in range(n_rows):
+        for feature in range(n_features):
+            codes[row, feature] = bins.codes[feature, first + row]
+    count_bits = math.frexp(float(n_rows))[1] + 0
+    data = Binned(
+        bins.codes,
+        first,
+        codes,
+        cell_starts,
+        np.empty((n_rows, 2), np.int64),
+        np.empty((2, n_rows), np.int64),
+        np.empty((team.size, 2 * schedule.n_slots), np.int64),
+        np.empty((team.size, 2 * cell_starts[n_features]), np.int64),
+        np.empty((2 * schedule.n_histograms, cell_starts[n_features]), np.int64),
+        count_bits,
+    )
+    curvature_bits = SUM_BITS if count_bits < 62 - SUM_BITS else 62 - count_bits
+    leaves, heap = np.empty(schedule.n_slots, LEAF), np.empty(schedule.n_slots, np.int64)
+    tally, free = np.empty(2, np.int64), np.empty(schedule.n_histograms, np.int64)
+    work = np.empty((2 * len(held.sums), BLOCK_ROWS), np.int64)
+    state = stream(schedule.seeds[group], np.int64(0))
+
+    for stage in range(len(losses)):
+        if len(held.rows):
+            if stage:
+                roots = trees.roots[group, (stage - 1) * n_outputs : stage * n_outputs]
+                for_each(team, _watch_block, len(held.sums), (watch.X, held, trees, roots, work))
+            for_each(team, _score_block, len(held.sums), (held, schedule.loss, stage >= 0))
+            losses[stage] = _column_sum(held.sums, np.int64(0)) / held_weight
+            improved = stage < schedule.patience
+            for back in range(0 if improved else schedule.patience):
+                reference = losses[stage - schedule.patience] - schedule.tolerance
+                improved |= losses[stage - back] < reference
+            if not improved:
+                return
+        if stage == len(losses) - 1 or stopped(team):
+            return
+        for_each(team, _score_block, len(train.sums), (train, schedule.loss, stage < 0))
+        for k in range(n_outputs):
+            slope_scale = _scale_below(_column_sum(train.sums, 2 * k + 1), np.int64(SUM_BITS))
+            scale = _scale_below(_column_sum(train.sums, 2 * k + 2), curvature_bits)
+            steps = Steps(schedule.l2 * scale, _MIN_CURVATURE * weight / n_rows * scale)
+            for_each(team, _start_shard, team.size, (data, train, k, slope_scale, scale))
+            root = trees.roots[group, stage * n_outputs + k]
+            growth, values = Growth(trees.nodes[root:], leaves, heap, tally), trees.values[root:]
+            plant(growth, n_rows)
+            n_free = len(free)
+            for place in range(n_free):
+                free[place] = 2 * place
+            kept = added = np.int64(0)
+            while kept >= 0 and not stopped(team):
+                is_large = (leaves[kept].count + 3 * leaves[added].count * n_features) > (
+                    3 * _PARALLEL_CELLS
+                )
+                helpers = team if is_large else alone(team)
+                for_each(helpers, tally_shard, team.size, (data, leaves, kept, added))
+                n_free -= 1
+                leaves[added].start = free[n_free]
+                gather(data, leaves[added].start, leaves[kept].start)
+                for child in range(1 + (added > 0)):
+                    slot = added if child else kept
+                    leaf = leaves[slot]
+                    slope = data.pool[leaf.start, -1] / slope_scale
+                    curvature = data.pool[leaf.start + 1, -1] >> count_bits
+                    step = -slope * scale / (curvature + steps.l2)
+                    is_curved = curvature >= steps.min_curvature
+                    values[leaf.node, 0] = schedule.learning_rate * step if is_curved else 0.0
+                    leaf.gain = 0.0
+                    if may_split(growth, leaf, limits):
+                        state = search(data, bins.edges[group], leaf, limits, steps, state)
+                    if leaf.gain > 0.0:
+                        offer(growth, slot, limits)
+                    else:
+                        free[n_free] = leaf.start
+                        n_free += 1
+                kept, added = branch(growth, limits)
+            for_each(team, _finish_shard, team.size, (data, growth, values, train.raw, k))
+            trees.sizes[group, stage * n_outputs + k] = 2 * tally[N_LEAVES] - 1
+
+
+@kernel
+def boost(
+    team: Team, samples: Samples, bins: Bins, schedule: Schedule, watch: Watch, trees: Trees
+) -> None:
+    """Fill in one boosted model for each set. The trees of a round lie side by side."""
+    n_sets = len(trees.roots)
+    # Each thread takes whole sets while there are enough. The last few get the whole team in turn.
+    is_large = bins.codes.size > 4 * _PARALLEL_CELLS * n_sets
+    shared = n_sets % team.size if is_large else 0
+    done = 0
+    while done < n_sets:
+        count = n_sets - shared - done if done < n_sets - shared else 1
+        inner = team if count == 1 else alone(team)
+        for_each(team, _boost_set, count, (inner, done, samples, bins, schedule, watch, trees))
+        done += count

@@ -1,0 +1,85 @@
+"""Sorted columns, and the bins that a resample's own rows cut them into.
+
+An entry of a sorted column is one word: the rank of a value, and below it the value's row.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.compiling import kernel, uncounted
+from biasvar.kernels.rows import RowSets
+
+RANK_SHIFT = 32
+ROW_MASK = 2**RANK_SHIFT - 1
+MISSING_RANK = 2**31 - 1
+
+
+class Samples(NamedTuple):
+    """The training rows of some resamples, each drawn from a span of rows that is sorted."""
+
+    X: Floats
+    targets: Floats
+    weights: Floats
+    sets: RowSets  # Rows of weight 0 are left out.
+    entries: Ints  # Columns × rows, sorted within each span. Rows count from the span's start.
+    spans: Ints  # Sets × (start, stop).
+
+
+@kernel
+def rank_entries(values: Floats, order: Ints) -> None:
+    """Turn each line of `order`, which sorts that line of `values`, into entries.
+
+    Infinity stands for a missing value.
+    """
+    for line in range(len(order)):
+        rank, previous = 0, -np.inf
+        for place in range(order.shape[1]):
+            row = order[line, place]
+            value = values[line, row]
+            rank += value != previous
+            previous = value
+            order[line, place] = (MISSING_RANK if value == np.inf else rank) << RANK_SHIFT | row
+
+
+@uncounted
+def select_entries(column: Ints, counts: Ints, max_bins: int, out: Ints) -> int:
+    """Copy the entries of the rows that have a count, and return how many. `out` needs one spare.
+
+    If `max_bins` is not 0, each rank is replaced by a bin. Bins hold nearly equal counts, and every
+    value has its own if there are enough.
+    """
+    size = 0
+    for place in range(len(column)):
+        out[np.uint64(size)] = column[place]
+        size += counts[column[place] & ROW_MASK] > 0
+    if max_bins == 0:
+        return size
+    present, values_left, count_left, previous = 0, 0, 0, -1
+    while present < size and out[present] >> RANK_SHIFT != MISSING_RANK:
+        values_left += out[present] >> RANK_SHIFT != previous
+        previous = out[present] >> RANK_SHIFT
+        count_left += counts[out[present] & ROW_MASK]
+        present += 1
+    current, filled, previous = 0, 0, -1
+    for place in range(present):
+        rank, row = out[place] >> RANK_SHIFT, out[place] & ROW_MASK
+        if rank != previous:
+            bins_left = max_bins - current
+            if filled > 0 and (filled * bins_left >= count_left or values_left < bins_left):
+                current, count_left, filled = current + 1, count_left - filled, 0
+            values_left, previous = values_left - 1, rank
+        filled += counts[row]
+        out[place] = current << RANK_SHIFT | row
+    return size
+
+
+@uncounted
+def threshold_between(low: float, high: float) -> float:
+    """Return a threshold that keeps `low` on the left, and not `high`, which may be missing."""
+    if high != high:
+        return np.inf
+    middle = 0.5 * low + 0.5 * high
+    # Between neighbouring floats the middle can round up.
+    return middle if low <= middle < high else low

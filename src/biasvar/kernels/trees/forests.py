@@ -1,0 +1,108 @@
+"""Grows independent trees, each on a resample or on a bag drawn from one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.compiling import helper, kernel
+from biasvar.kernels.parallel import Team, for_each, stopped
+from biasvar.kernels.streams import stream
+from biasvar.kernels.trees.columns import Samples, select_entries
+from biasvar.kernels.trees.exact import COUNT, SUMS, TIE, WEIGHT, Sorted, divide, search, summarise
+from biasvar.kernels.trees.grower import (
+    LEAF,
+    N_LEAVES,
+    Growth,
+    Trees,
+    branch,
+    may_split,
+    offer,
+    plant,
+)
+
+
+class Planting(NamedTuple):
+    """Which trees to grow: the same numbers of each set's forest."""
+
+    limits: np.ndarray  # For each set.
+    seeds: Ints  # For each set.
+    first_tree: int
+    # Sets × trees × the set's rows: how often each was drawn. If empty, rows keep their weights.
+    draws: np.ndarray
+    max_bins: int  # 0 for no limit.
+    entropy: bool
+
+
+@helper
+def _grow_tree(
+    task: int, team: Team, samples: Samples, planting: Planting, trees: Trees, gains: Floats
+) -> None:
+    group, tree = task // trees.roots.shape[1], task % trees.roots.shape[1]
+    limits, root = planting.limits[group], trees.roots[group, tree]
+    first, last = samples.spans[group, 0], samples.spans[group, 1]
+    rows = samples.sets.rows[samples.sets.starts[group] : samples.sets.stops[group]]
+    n_features, width = len(samples.entries), SUMS + samples.targets.shape[1]
+
+    # Repeats of a row are merged into its count and weight.
+    counts, terms = np.empty(last - first, np.int64), np.empty((last - first, width), np.float64)
+    for row in range(last - first):
+        counts[row], terms[row, WEIGHT] = 0, 0.0
+    count, size, total_weight = 0, 0, 0.0
+    for place in range(len(rows)):
+        row, is_bagged = rows[place] - first, len(planting.draws) > 0
+        weight = planting.draws[group, tree, place] if is_bagged else samples.weights[rows[place]]
+        size += (weight > 0.0) & (counts[row] == 0)
+        count += weight > 0.0
+        counts[row] += weight > 0.0
+        terms[row, COUNT] = counts[row]
+        terms[row, WEIGHT] += weight
+        total_weight += weight
+    data = Sorted(
+        samples.X[first:last],
+        samples.targets[first:last],
+        np.empty((n_features, size + 1), np.int64),
+        terms,
+        np.empty((2, width), np.float64),
+        np.empty(n_features, np.int64),
+        np.empty(last - first, np.uint8),
+        np.empty(size, np.int64),
+        planting.entropy,
+    )
+    for feature in range(n_features):
+        data.features[feature] = feature
+        column = samples.entries[feature, first:last]
+        select_entries(column, counts, planting.max_bins, data.lists[feature])
+
+    leaves = np.empty(size, LEAF)
+    growth = Growth(trees.nodes[root:], leaves, np.empty(size, np.int64), np.empty(2, np.int64))
+    plant(growth, count)
+    leaves[0].start, leaves[0].stop = 0, size
+    state = stream(planting.seeds[group], 2 * (planting.first_tree + tree))
+    min_weight = limits.min_weight_share * total_weight * (1.0 - TIE)
+    kept = added = np.int64(0)
+    while not stopped(team):
+        for child in range(1 + (added > 0)):
+            slot = added if child else kept
+            leaf = leaves[slot]
+            impurity = summarise(data, leaf, trees.values[root + leaf.node])
+            if impurity > 0.0 and may_split(growth, leaf, limits):
+                state = search(data, leaf, limits, impurity, min_weight, state)
+                if leaf.gain >= limits.min_gain_share * total_weight * (1.0 - TIE):
+                    offer(growth, slot, limits)
+        kept, added = branch(growth, limits)
+        if kept < 0:
+            break
+        large = leaves[kept]
+        gains[task, large.feature] += large.gain
+        goes_on = may_split(growth, large, limits) & (large.stop - large.start > 2)
+        divide(data, large, leaves[added], goes_on)
+    trees.sizes[group, tree] = 2 * growth.tally[N_LEAVES] - 1
+
+
+@kernel
+def grow_trees(
+    team: Team, samples: Samples, planting: Planting, trees: Trees, gains: Floats
+) -> None:
+    """Fill in the trees, and add to `gains` (trees × columns) what each column's splits gained."""
+    for_each(team, _grow_tree, trees.roots.size, (team, samples, planting, trees, gains))

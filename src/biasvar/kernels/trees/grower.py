@@ -1,0 +1,153 @@
+"""The tree grower: which leaves may split, which splits next, and what a split does to the tree.
+
+Its caller searches each new leaf for a split and `offer`s it, asks for the next `branch`, and
+divides that leaf's rows, until no leaf is left.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.compiling import exact_helper, uncounted
+
+NO_SPLIT = -1.0
+UNLIMITED = 2**31 - 1
+
+NODE = np.dtype(
+    [
+        ("threshold", "f8"),  # Larger values go right.
+        ("left", "u4"),  # Counted from the root; 0 in a leaf. The right child comes next.
+        ("feature", "u4"),
+        ("missing_right", "u1"),
+    ],
+    align=True,
+)
+LIMITS = np.dtype(
+    [
+        ("max_depth", "i8"),
+        ("max_leaves", "i8"),
+        ("min_split", "i8"),
+        ("min_leaf", "i8"),
+        ("max_features", "i8"),
+        ("min_weight_share", "f8"),  # Of the tree's total weight, in each leaf.
+        ("min_gain_share", "f8"),  # Per unit of the tree's total weight.
+    ]
+)
+LEAF = np.dtype(
+    [
+        ("node", "i8"),
+        ("depth", "i8"),
+        ("count", "i8"),
+        ("is_left", "i8"),
+        ("priority", "f8"),
+        # Its best split.
+        ("gain", "f8"),
+        ("feature", "i8"),
+        ("cut", "i8"),  # The last sorted position, or the last bin, that goes left.
+        ("threshold", "f8"),
+        ("missing_right", "i8"),
+        ("left_count", "i8"),
+        # Where the search keeps its rows or its histogram.
+        ("start", "i8"),
+        ("stop", "i8"),
+    ]
+)
+
+
+class Trees(NamedTuple):
+    """Groups of trees, such as one forest for each resample."""
+
+    nodes: np.ndarray
+    values: Floats  # Nodes × columns.
+    roots: Ints  # Groups × trees: where each tree starts in `nodes`.
+    sizes: Ints  # Groups × trees: its number of nodes, or 0 if it was not grown.
+
+
+class Growth(NamedTuple):
+    """One tree while it grows."""
+
+    nodes: np.ndarray
+    leaves: np.ndarray
+    heap: Ints  # The leaves that wait to be split, most urgent first.
+    tally: Ints
+
+
+N_LEAVES, N_WAITING = range(2)
+
+
+@uncounted
+def plant(growth: Growth, count: int) -> None:
+    """Start a tree whose only leaf holds this many samples."""
+    root = growth.leaves[0]
+    root.node = root.depth = root.feature = 0
+    root.count = count
+    growth.nodes[0].left = 0
+    growth.tally[N_LEAVES] = 1
+    growth.tally[N_WAITING] = 0
+
+
+@uncounted
+def may_split(growth: Growth, leaf: Any, limits: Any) -> bool:
+    """Return whether the limits allow a split of this leaf."""
+    has_room = (leaf.depth < limits.max_depth) & (growth.tally[N_LEAVES] < limits.max_leaves)
+    return has_room & (leaf.count >= limits.min_split)
+
+
+@exact_helper
+def _shortened(gain: float) -> float:
+    """Drop the last 24 bits, so that rounding errors do not decide between equal gains."""
+    large = gain * (2.0**24 + 1.0)
+    return large - (large - gain)
+
+
+@uncounted
+def offer(growth: Growth, slot: int, limits: Any) -> None:
+    """Queue a leaf whose best split is known."""
+    leaves, heap = growth.leaves, growth.heap
+    leaf = leaves[slot]
+    # With no limit on leaves any order gives the same splits, and smallest first stays in cache.
+    leaf.priority = -1.0 * leaf.count if limits.max_leaves == UNLIMITED else _shortened(leaf.gain)
+    place = growth.tally[N_WAITING]
+    growth.tally[N_WAITING] = place + 1
+    while place > 0 and leaves[heap[(place - 1) >> 1]].priority < leaf.priority:
+        heap[place] = heap[(place - 1) >> 1]
+        place = (place - 1) >> 1
+    heap[place] = slot
+
+
+@uncounted
+def branch(growth: Growth, limits: Any) -> tuple[int, int]:
+    """Split the most urgent leaf, and return the slots of its larger and smaller child.
+
+    The larger child keeps the parent's slot, split included. Its slot is -1 if the tree is done.
+    """
+    nodes, leaves, heap, tally = growth
+    added, waiting = tally[N_LEAVES], tally[N_WAITING] - 1
+    if waiting < 0 or added >= limits.max_leaves:
+        return -1, added
+    kept, last, place = heap[0], heap[waiting], 0
+    while 2 * place + 1 < waiting:
+        child = 2 * place + 1
+        child += leaves[heap[child + 1]].priority > leaves[heap[child]].priority
+        if leaves[heap[child]].priority <= leaves[last].priority:
+            break
+        heap[place] = heap[child]
+        place = child
+    heap[place] = last
+    tally[N_LEAVES], tally[N_WAITING] = added + 1, waiting
+
+    large, small, left = leaves[kept], leaves[added], 2 * added - 1
+    node = nodes[large.node]
+    node.left, node.feature = left, large.feature
+    node.threshold, node.missing_right = large.threshold, large.missing_right
+    nodes[left].left = nodes[left + 1].left = 0
+    right_count = large.count - large.left_count
+    large.is_left = large.left_count >= right_count
+    small.is_left = 1 - large.is_left
+    small.count = right_count if large.is_left else large.left_count
+    large.count -= small.count
+    large.node, small.node = left + small.is_left, left + large.is_left
+    large.depth = small.depth = large.depth + 1
+    small.feature = large.feature
+    return kept, added

@@ -1,0 +1,191 @@
+"""The histogram search, for boosting.
+
+Slopes and curvatures are rounded to whole multiples of a tiny step. Their sums are then exact, so
+they do not depend on how rows are shared between threads, a sibling's histogram follows by
+subtraction, and equal splits tie exactly. A row's count rides in the low bits of its curvature.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.compiling import uncounted
+from biasvar.kernels.memory import prefetch
+from biasvar.kernels.streams import draw_below
+from biasvar.kernels.trees.grower import NO_SPLIT
+
+# Sums stay below 2^SUM_BITS, so that they turn into floats by an addition, which vectorises.
+SUM_BITS = 50
+_MAGIC = 1.5 * 2.0**52
+_MAGIC_BITS = int(np.float64(_MAGIC).view(np.int64))
+_BIN_MASK = 255
+_ROWS_AHEAD = 12
+
+
+class Binned(NamedTuple):
+    """The rows of one boosted model. Each thread works on its own shard of them."""
+
+    columns: np.ndarray  # Columns × rows of all sets.
+    first: int  # Where this set starts in `columns`.
+    codes: np.ndarray  # Rows × columns.
+    cell_starts: Ints  # Where each column's bins start in a histogram, and where the last ends.
+    pairs: Ints  # Rows × (slope, curvature and count).
+    order: Ints  # The rows, leaf by leaf within each shard; then as much spare room.
+    ranges: Ints  # Shards × (start, stop for each leaf).
+    tallies: Ints  # Shards × (slope, curvature and count for each cell).
+    # Histograms, cumulative within each column: a line of slopes, then one of curvatures.
+    pool: Ints
+    count_bits: int
+
+
+class Steps(NamedTuple):
+    """The penalty and the least curvature of a leaf, in steps of curvature."""
+
+    l2: float
+    min_curvature: float
+
+
+@intrinsic
+def _add_pair(typing_context: Any, array: Any, cell: Any, first: Any, second: Any) -> Any:
+    """Add to two neighbouring words with one instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pair_type = ir.VectorType(ir.IntType(64), 2)
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.gep(builder.bitcast(data, pair_type.as_pointer()), [args[1]])
+        pair = ir.Constant(pair_type, None)
+        for lane in range(2):
+            pair = builder.insert_element(pair, args[2 + lane], ir.IntType(32)(lane))
+        builder.store(builder.add(builder.load(address, align=8), pair), address, align=8)
+
+    return types.void(array, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def _as_float(typing_context: Any, whole: Any) -> Any:
+    """Convert a whole number below 2⁵¹. Before AVX-512, no instruction converts several at once."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        shifted = builder.bitcast(builder.add(args[0], args[0].type(_MAGIC_BITS)), ir.DoubleType())
+        return builder.fsub(shifted, shifted.type(_MAGIC))
+
+    return types.float64(types.int64), emit
+
+
+@intrinsic
+def _bits(typing_context: Any, value: Any) -> Any:
+    """Return a float's bits, which order positive floats as their values do."""
+    signature = types.int64(types.float64)
+    return signature, lambda context, builder, _, args: builder.bitcast(args[0], ir.IntType(64))
+
+
+@uncounted
+def tally_shard(shard: int, data: Binned, leaves: np.ndarray, kept: int, added: int) -> None:
+    """Divide a shard's rows between two new leaves and tally the smaller one, or else the root."""
+    ranges, order = data.ranges[shard], data.order[0]
+    if added:
+        large, start, stop = leaves[kept], ranges[2 * kept], ranges[2 * kept + 1]
+        column, cut = data.columns[large.feature, data.first :], large.cut
+        n_bins = data.cell_starts[large.feature + 1] - data.cell_starts[large.feature] - 1
+        missing_left = -1 if large.missing_right else n_bins
+        rows, spare, n_small = order[start:stop], data.order[1, start:stop], np.uint64(0)
+        small_is_left = large.is_left == 0
+        for place in range(len(rows)):
+            row = rows[place]
+            code = column[np.uint64(row)]
+            rows[np.uint64(place) - n_small] = spare[n_small] = row
+            n_small += np.uint64(((code <= cut) | (code == missing_left)) == small_is_left)
+        middle = stop - np.int64(n_small)
+        for place in range(stop - middle):
+            order[np.uint64(middle + place)] = spare[place]
+        ranges[2 * kept + 1], ranges[2 * added], ranges[2 * added + 1] = middle, middle, stop
+    rows, tally = order[ranges[2 * added] : ranges[2 * added + 1]], data.tallies[shard]
+    codes, pairs, cell_starts = data.codes, data.pairs, data.cell_starts
+    for cell in range(len(tally)):
+        tally[cell] = 0
+    for place in range(len(rows)):
+        if place + _ROWS_AHEAD < len(rows):
+            ahead = rows[place + _ROWS_AHEAD]
+            prefetch(codes, ahead * codes.shape[1])
+            prefetch(pairs, 2 * ahead)
+        row = np.uint64(rows[place])
+        slope, curvature = pairs[row, 0], pairs[row, 1]
+        for column_index in range(codes.shape[1]):
+            _add_pair(tally, cell_starts[column_index] + codes[row, column_index], slope, curvature)
+
+
+@uncounted
+def gather(data: Binned, histogram: int, parent: int) -> None:
+    """Sum the shards' tallies into a histogram, and take it from its parent's if it has one."""
+    tally, slopes, curvatures = data.tallies[0], data.pool[histogram], data.pool[histogram + 1]
+    for shard in range(1, len(data.tallies)):
+        other = data.tallies[shard]
+        for cell in range(len(tally)):
+            tally[cell] += other[cell]
+    for feature in range(len(data.cell_starts) - 1):
+        slope = curvature = 0
+        for cell in range(data.cell_starts[feature], data.cell_starts[feature + 1]):
+            slope += tally[np.uint64(2 * cell)]
+            curvature += tally[np.uint64(2 * cell + 1)]
+            slopes[np.uint64(cell)], curvatures[np.uint64(cell)] = slope, curvature
+    for line in range(2 if parent != histogram else 0):
+        whole, part = data.pool[parent + line], data.pool[histogram + line]
+        for cell in range(len(whole)):
+            whole[cell] -= part[cell]
+
+
+@uncounted
+def search(
+    data: Binned, edges: Floats, leaf: Any, limits: Any, steps: Steps, state: np.uint64
+) -> np.uint64:
+    """Record a leaf's best split; the first column and bin win a tie. Return the stream's state."""
+    slopes, packed = data.pool[leaf.start], data.pool[leaf.start + 1]
+    count_bits, count_mask = np.uint64(data.count_bits & 63), (1 << data.count_bits) - 1
+    total_slope, total_packed = slopes[len(slopes) - 1], packed[len(packed) - 1]
+    slope, curvature = float(total_slope), float(total_packed >> data.count_bits)
+    l2, least = steps
+    min_count, max_count = limits.min_leaf, leaf.count - limits.min_leaf
+    unsplit = slope * slope / (curvature + l2)
+    bar, leaf.gain = _bits(unsplit * (1.0 + 1e-12)) | _BIN_MASK, NO_SPLIT
+    n_features, wanted = len(data.cell_starts) - 1, limits.max_features
+    for feature in range(n_features):
+        if wanted < n_features - feature:
+            state, ticket = draw_below(state, n_features - feature)
+            if ticket >= wanted:
+                continue
+        wanted -= 1
+        start, stop = data.cell_starts[feature], data.cell_starts[feature + 1] - 1
+        own_slopes, own_packed = slopes[start:stop], packed[start:stop]
+        has_missing = packed[stop - 1] != total_packed
+        for missing_left in range(1 + has_missing):
+            extra_slope = missing_left * (total_slope - slopes[stop - 1])
+            extra_packed = missing_left * (total_packed - packed[stop - 1])
+            # The bin rides in the score's last bits, so one maximum finds both.
+            best = 0
+            for cut in range(len(own_slopes)):
+                both = own_packed[cut] + extra_packed
+                count, left = both & count_mask, _as_float(np.uint64(both) >> count_bits)
+                left_slope = _as_float(own_slopes[cut] + extra_slope)
+                right, right_slope = curvature - left, slope - left_slope
+                is_allowed = (count >= min_count) & (count <= max_count)
+                is_allowed &= (left >= least) & (right >= least)
+                left, right = left + l2, right + l2
+                score = left_slope * left_slope * right + right_slope * right_slope * left
+                key = ((_bits(score / (left * right)) | _BIN_MASK) - cut) * is_allowed
+                best = key if key > best else best
+            if best > bar:
+                bar, cut = best | _BIN_MASK, _BIN_MASK - (best & _BIN_MASK)
+                leaf.feature, leaf.cut, leaf.threshold = feature, cut, edges[feature, cut]
+                leaf.left_count = (own_packed[cut] + extra_packed) & count_mask
+                is_right_larger = 2 * leaf.left_count <= leaf.count
+                leaf.missing_right = missing_left == 0 if has_missing else is_right_larger
+                left = float((own_packed[cut] + extra_packed) >> data.count_bits)
+                left_slope = float(own_slopes[cut] + extra_slope)
+                right_slope = slope - left_slope
+                score = right_slope * right_slope / (curvature - left + l2)
+                leaf.gain = score + left_slope * left_slope / (left + l2) - unsplit
+    return state
