@@ -41,7 +41,7 @@ def show(value: Any) -> str:
     return "" if value is None else printable(value)
 
 
-def _table_lines(table: Table) -> list[str]:
+def table_lines(table: Table) -> list[str]:
     cells = [[show(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in cells]
@@ -85,7 +85,7 @@ class Result:
         lines = [printable(title)]
         for part in parts:
             if isinstance(part, Table):
-                lines += _table_lines(part)
+                lines += table_lines(part)
             else:
                 lines += textwrap.wrap(printable(part), _TEXT_WIDTH)
         return "\n".join(lines)
@@ -99,7 +99,7 @@ class Result:
         """Write one self-contained page, with pictures. A failure leaves an old file as it was."""
         from biasvar.report.page import write_page
 
-        write_page(path, [self])
+        write_page(path, {"": self})
 
 
 class PlottedResult(Result):

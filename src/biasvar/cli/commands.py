@@ -1,0 +1,112 @@
+"""Runs a command: reads the table, asks the question, and hands out the answer."""
+
+import json
+from argparse import Namespace
+from typing import Any
+
+from sklearn.base import is_classifier
+
+import biasvar
+from biasvar.cli import models as catalogue
+from biasvar.cli.problem import Problem, load_problem
+from biasvar.cli.terminal import Terminal
+from biasvar.inputs import check_number
+from biasvar.questions.result import Result, Summary
+from biasvar.report.page import write_page
+
+
+def _check(options: Namespace, names: list[str]) -> None:
+    """Find the mistakes that need no table before the slow work starts."""
+    for name in names:
+        if not catalogue.is_own(name):
+            catalogue.known_name(name)
+    if options.command == "compare" and len(names) < 2:
+        raise ValueError("compare needs two models or more. Give --model once for each.")
+    check_number("--seed", options.seed, at_least=0, below=2**32, whole=True)
+    if options.jobs is not None:
+        check_number("--jobs", options.jobs, at_least=1, whole=True)
+    if (page := options.html) is None:
+        return
+    if page.is_dir() or not page.parent.is_dir():
+        raise ValueError(f"--html must name a file in a folder that exists, not {page}.")
+    if page.exists() and options.file and options.file.exists() and page.samefile(options.file):
+        raise ValueError(f"--html {page} would overwrite the table. Give another name.")
+
+
+def _task(options: Namespace, own: dict[str, Any]) -> str | None:
+    """Return the task that --task and the user's own models call for, if any."""
+    tasks = {n: "classification" if is_classifier(m) else "regression" for n, m in own.items()}
+    tasks |= {"--task": options.task} if options.task else {}
+    if len(set(tasks.values())) > 1:
+        listed = ", ".join(f"{name} is for {task}" for name, task in tasks.items())
+        raise ValueError(f"One table has one task, but {listed}.")
+    return next(iter(tasks.values()), None)
+
+
+def _ask(
+    options: Namespace, models: dict[str, Any], problem: Problem, terminal: Terminal
+) -> dict[str, Result]:
+    models, X = catalogue.on_table(models, problem.X)
+    given = {name: getattr(options, name, None) for name in ("cv", "metric", "loss")}
+    keywords = {name: value for name, value in given.items() if value is not None}
+    keywords |= {"groups": problem.groups, "n_jobs": options.jobs, "random_state": options.seed}
+    question = getattr(biasvar, options.command)
+    results = {}
+    for name, subject in ({"": models} if options.command == "compare" else models).items():
+        with terminal.working(f"{options.command} {name}"):
+            results[name] = question(subject, X, problem.y, **keywords)
+        if not options.json:
+            terminal.show(name, results[name].summary())
+    return results
+
+
+def _as_json(command: str, problem: Problem, results: dict[str, Result]) -> str:
+    table: dict[str, Any] = {
+        "source": problem.source,
+        "target": problem.y.name,
+        "task": "classification" if problem.classify else "regression",
+        "rows": len(problem.y),
+        "columns": list(problem.X.columns),
+        "notes": problem.notes,
+        "warnings": problem.warnings,
+    }
+    if command == "evaluate":
+        table["row_numbers"] = problem.y.index.tolist()  # Those of the predictions.
+    answers = {name: result.to_dict() for name, result in results.items()}
+    answer = {"comparison": answers[""]} if command == "compare" else {"models": answers}
+    return json.dumps({"table": table, **answer}, indent=2, allow_nan=False)
+
+
+def _answer(options: Namespace, terminal: Terminal) -> None:
+    names = list(dict.fromkeys(options.model or options.default_models))
+    _check(options, names)
+    with terminal.working("reading"):
+        own = {name: catalogue.own_model(name) for name in names if catalogue.is_own(name)}
+        problem = load_problem(options, _task(options, own))
+    models = {n: own[n] if n in own else catalogue.built_in(n, problem.classify) for n in names}
+    if not options.json:
+        terminal.say(problem.describe(), "bold")
+        for note in problem.notes:
+            terminal.say(note, bullet="  - ")
+        for warning in problem.warnings:
+            terminal.say(warning, "yellow", bullet="  ! ")
+    results = _ask(options, models, problem, terminal)
+    if options.html:
+        with terminal.working("drawing"):
+            about = Summary(problem.describe().rstrip("."), problem.notes)
+            write_page(options.html, results, about, problem.warnings)
+        terminal.aside(f"Wrote {options.html}")
+    if options.json:
+        print(_as_json(options.command, problem, results))
+
+
+def run(options: Namespace) -> None:
+    """Carry out the command that the options name."""
+    terminal = Terminal()
+    with terminal.notices():
+        if options.command == "compile":
+            from biasvar.cli.warm_up import fill_cache
+
+            fill_cache(terminal)
+        else:
+            _answer(options, terminal)
