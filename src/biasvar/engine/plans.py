@@ -69,6 +69,13 @@ def leave_one_out(n_rows: int, *, approximate: bool = False) -> Plan:
     return Plan("alo" if approximate else "loo", n_rows, batches)
 
 
+def leave_out_each(rows: Ints, n_rows: int) -> Plan:
+    """Leave out only these rows, one at a time."""
+    bounds = np.arange(len(rows) + 1)
+    splits = Splits(n_rows, row_sets(rows, bounds[:-1], bounds[1:]))
+    return Plan("listed", len(rows), lambda: [splits])
+
+
 def _plain_folds(n_rows: int, folds: int, seed: int | None, repeats: int = 1) -> Plan:
     """The splits of scikit-learn's `KFold` and `RepeatedKFold`; unshuffled if there is no seed."""
     if folds > n_rows:
@@ -256,7 +263,9 @@ def batched(pairs: Iterable[Pair], n_rows: int, *, keep_train: bool = False) -> 
         train = _checked_rows(train, n_rows, f"the training set of split {number}")
         test = _checked_rows(test, n_rows, f"the test set of split {number}")
         is_listed = keep_train or not _is_complement(train, test, n_rows)
-        if tests and (held >= BATCH_ROWS or is_listed != bool(trains)):
+        # A batch ends with each round of folds, whose test sets then share one pass over X.
+        is_full = held >= (BATCH_ROWS if trains else n_rows)
+        if tests and (is_full or is_listed != bool(trains)):
             yield Splits(n_rows, stack_sets(tests), stack_sets(trains) if trains else None)
             trains, tests, held = [], [], 0
         trains += [train] * is_listed
@@ -276,7 +285,7 @@ def listed(pairs: Iterable[Pair], n_rows: int) -> Plan:
 def from_splitter(cv: Any, data: Dataset, seed: int | None = None) -> Plan:
     """Return the splits of a scikit-learn splitter or an iterable of pairs.
 
-    A splitter that shuffles with no `random_state` of its own takes `seed`, or else a fresh one.
+    A splitter that shuffles with no `random_state` of its own takes `seed`, if there is one.
     """
     if not hasattr(cv, "split"):
         return listed(cv, data.n_rows)
@@ -284,8 +293,10 @@ def from_splitter(cv: Any, data: Dataset, seed: int | None = None) -> Plan:
         return leave_one_out(data.n_rows)
     own_seed = getattr(cv, "random_state", 0)
     if own_seed is None and getattr(cv, "shuffle", True):
+        if seed is None:
+            return listed(cv.split(data.X, data.y, data.group_labels), data.n_rows)
         cv = copy.copy(cv)
-        cv.random_state = own_seed = as_seed(seed)
+        cv.random_state = own_seed = seed
     is_repeatable = own_seed is None or isinstance(own_seed, numbers.Integral)
     if type(cv) is model_selection.KFold and is_repeatable:
         return _plain_folds(data.n_rows, cv.n_splits, own_seed)

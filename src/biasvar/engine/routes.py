@@ -12,6 +12,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
+from biasvar.engine.ridge_learner import ScikitLearnRidge
 from biasvar.inputs import check_fits
 
 
@@ -37,7 +38,14 @@ def _describer(model: Any) -> Any:
     """
     if type(model).__module__.startswith("biasvar.") and hasattr(model, "_learner"):
         return type(model)
-    return None
+    return ScikitLearnRidge if type(model) in ScikitLearnRidge.classes else None
+
+
+def may_have_learner(model: Any) -> bool:
+    """Return False if the model is sure to be refitted, whatever the data."""
+    *front, last = _steps(model) or [None]
+    is_known = all(type(step) in (PolynomialFeatures, StandardScaler) for step in front)
+    return is_known and _describer(last) is not None
 
 
 def _family_key(steps: list[Any]) -> bytes:
@@ -80,8 +88,7 @@ def find_families(models: Sequence[Any], data: Dataset) -> list[Family]:
     groups: dict[bytes, list[int]] = {}
     refitted = []
     for place, steps in enumerate(chains):
-        is_known = all(type(step) in (PolynomialFeatures, StandardScaler) for step in steps[:-1])
-        if steps and is_known and _describer(steps[-1]):
+        if may_have_learner(models[place]):
             groups.setdefault(_family_key(steps) if len(models) > 1 else b"", []).append(place)
         else:
             refitted.append(place)

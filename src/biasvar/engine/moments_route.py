@@ -1,0 +1,144 @@
+"""The `moments` route: linear models that are fitted from their training rows' moments alone."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Answers, Learner, Response, Scaling
+from biasvar.engine.split_moments import training_and_test_moments, training_moments
+from biasvar.engine.splits import Splits
+from biasvar.inputs import check_finite, check_fits
+from biasvar.kernels.arrays import Bools, Floats, Ints
+from biasvar.kernels.linear import predict_sets
+from biasvar.kernels.rows import select_sets
+from biasvar.kernels.scatter import Moments, quadratic_forms
+from biasvar.kernels.table import as_table
+from biasvar.kernels.threads import single_blas_thread
+
+_EPSILON = float(np.finfo(np.float64).eps)
+# Moments that are held at a time, in values and in splits.
+_BATCH_VALUES, _MIN_BATCH, _MAX_BATCH = 2**23, 10, 256
+# A sum of squared errors that is a smaller share of its terms has lost too many digits.
+_MIN_ERROR_SHARE = 1e-5
+
+
+class LinearFits(NamedTuple):
+    """Predictions are level + (x - centre)·coef."""
+
+    centres: Floats  # Splits × columns.
+    coefs: Floats  # Splits × models × targets × columns.
+    levels: Floats  # Splits × 1 × targets.
+    solved: Bools  # Splits × models.
+
+
+def standard_scales(moments: Moments, n_columns: int) -> Floats:
+    """Return `StandardScaler`'s divisors for each set. A constant column is not scaled up."""
+    variance, noise = moments.variance[:, :n_columns], moments.weight[:, None] * _EPSILON
+    is_constant = variance <= noise * variance + (noise * moments.mean[:, :n_columns]) ** 2
+    return np.sqrt(np.where(is_constant, 1.0, variance))
+
+
+def check_moments_fit(size: int, copies: int) -> None:
+    check_fits(
+        f"The moments of a table with {size:,} rows and columns or more",
+        8.0 * copies * size**2,
+        "Select fewer columns, or use SGDRegressor.",
+    )
+
+
+class MomentsLearner(Learner):
+    """Handles the moments, the scaler, the intercept and predictions. A subclass solves."""
+
+    route = "moments"
+    lists_training_rows = False
+
+    def __init__(
+        self, data: Dataset, n_models: int, fit_intercept: bool, scaling: Scaling | None
+    ) -> None:
+        self.data, self.n_models, self.fit_intercept = data, n_models, fit_intercept
+        self.scaling = scaling or Scaling(centre=False, scale=False)
+        self.n_columns = data.matrix.shape[1]
+        self._batch = min(max(_BATCH_VALUES // self.n_columns**2, _MIN_BATCH), _MAX_BATCH)
+        check_moments_fit(self.n_columns, 3 * self._batch)
+        if data.weights is not None and not data.weights.all():
+            check_finite("X", data.matrix)  # The kernels never read these rows.
+
+    @abstractmethod
+    def solve(self, moments: Moments, scales: Floats) -> tuple[Floats, Bools]:
+        """Return `LinearFits.coefs` and `LinearFits.solved`, in the columns' original units.
+
+        `moments` are those of (x, y) as the objective sees them: about the origin if nothing
+        centres them. A penalty applies to coef × scales.
+        """
+
+    def _batches(self, splits: Splits) -> Iterator[Splits]:
+        for start in range(0, len(splits), self._batch):
+            is_whole = len(splits) <= self._batch
+            yield splits if is_whole else splits.select(slice(start, start + self._batch))
+
+    def _fit(self, moments: Moments) -> LinearFits:
+        p = self.n_columns
+        if not np.isfinite(moments.offset).all():
+            check_finite("X", self.data.matrix)
+        scales = standard_scales(moments, p) if self.scaling.scale else np.ones((1, p))
+        if not (self.fit_intercept or self.scaling.centre):
+            moments = moments.about_origin()
+        coefs, solved = self.solve(moments, scales)
+        mean = moments.mean
+        levels = mean[:, None, p:] * self.fit_intercept
+        return LinearFits(mean[:, :p], coefs, levels, solved & (moments.weight > 0)[:, None])
+
+    def _predictions(self, splits: Splits, fits: LinearFits) -> Floats:
+        count, n_models, k, p = fits.coefs.shape
+        test, centres, coefs = splits.test, fits.centres, fits.coefs
+        levels = np.repeat(fits.levels, n_models, axis=1)
+        is_shared = count > 1 and np.ptp(test.starts) == 0 and np.ptp(test.stops) == 0
+        if is_shared:
+            # All splits are tested on the same rows, so one matrix product serves them all.
+            centre = np.median(centres, axis=0)
+            levels += (coefs @ (centre - centres)[:, None, :, None])[..., 0]
+            test, centres = select_sets(test, slice(1)), centre[None]
+            coefs, levels = coefs.transpose(1, 2, 0, 3), levels.transpose(1, 2, 0)
+        shape = len(centres), -1
+        table = as_table(self.data.matrix)
+        values = predict_sets(table, test, centres, coefs.reshape(*shape, p), levels.reshape(shape))
+        if not np.isfinite(values[0, : test.offsets[-1]].sum()):
+            check_finite("X", self.data.matrix)
+        return values.reshape(n_models, k, -1).swapaxes(1, 2)
+
+    @single_blas_thread
+    @np.errstate(all="ignore")
+    def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
+        predictions, solved = [], []
+        for batch in self._batches(splits):
+            fits = self._fit(training_moments(self.data, batch))
+            predictions.append(self._predictions(batch, fits))
+            solved.append(fits.solved)
+        joined = predictions[0] if len(predictions) == 1 else np.concatenate(predictions, axis=1)
+        return Answers({"predict": joined}, np.concatenate(solved).T)
+
+    def _errors(self, fits: LinearFits, moments: Moments) -> Floats:
+        """Return Σ w (y - prediction)² as splits × models × targets, or NaN where it is inexact."""
+        count, n_models, k, p = fits.coefs.shape
+        vectors = np.empty((count, n_models, k, p + k))
+        vectors[..., :p], vectors[..., p:] = fits.coefs, -np.eye(k)
+        vectors = vectors.reshape(count, -1, p + k)
+        spreads, terms = quadratic_forms(moments.scatter, vectors)
+        gaps = moments.shift - np.concatenate([fits.centres, fits.levels[:, 0]], axis=1)
+        biases = (vectors @ (gaps + moments.offset)[:, :, None])[..., 0]
+        errors = spreads + moments.weight[:, None] * biases**2
+        errors = np.where(errors >= _MIN_ERROR_SHARE * terms, errors, np.nan)
+        return np.where(fits.solved[..., None], errors.reshape(count, n_models, k), np.nan)
+
+    @single_blas_thread
+    @np.errstate(all="ignore")
+    def squared_errors(self, splits: Splits, with_train: bool) -> Floats | None:
+        errors = []
+        for batch in self._batches(splits):
+            train, test = training_and_test_moments(self.data, batch)
+            fits = self._fit(train)
+            errors.append([self._errors(fits, side) for side in (test, train)[: 1 + with_train]])
+        return np.concatenate(errors, axis=1).swapaxes(1, 2)

@@ -1,0 +1,196 @@
+"""Learners for least squares and ridge, biasvar's own and scikit-learn's."""
+
+import numbers
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn import linear_model
+
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Answers, Learner, Response, Scaling
+from biasvar.engine.moments_route import MomentsLearner, check_moments_fit
+from biasvar.engine.splits import Splits
+from biasvar.inputs import check_finite
+from biasvar.kernels.arrays import Bools, Floats, Ints
+from biasvar.kernels.ridge.cholesky import MAX_CONDITION, is_constant, solve_ridge
+from biasvar.kernels.ridge.iterative import needs_iteration
+from biasvar.kernels.ridge.leave_one_out import leave_one_out
+from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
+from biasvar.kernels.scatter import Moments, quadratic_forms
+from biasvar.kernels.threads import single_blas_thread
+
+# All of a split's moments along a true null direction cancel to below this share.
+_NULL_SHARE = 1e-13
+# Leave-one-out answers are held whole up to this many values.
+_MAX_LEFT_OUT_VALUES = 2**28
+
+
+def _left_out_answers(problem: RidgeProblem, alphas: Floats) -> Answers | None:
+    if problem.y.size * len(alphas) > _MAX_LEFT_OUT_VALUES:
+        return None
+    try:
+        _, predictions, solved = leave_one_out(problem, alphas, keep=True)
+    except NotFiniteError:
+        check_finite("X", problem.X)
+        return None
+    return Answers({"predict": predictions.swapaxes(1, 2)}, np.tile(solved, (len(alphas), 1)))
+
+
+class RidgeLearner(MomentsLearner):
+    """Solves each split by Cholesky's method, and leaves ill-conditioned ones to real fits.
+
+    `cutoff` is the share of the largest singular value below which the model being imitated drops
+    the others. Where it would, the split is left to it.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        alphas: Floats,
+        fit_intercept: bool,
+        scaling: Scaling | None,
+        cutoff: float | None,
+    ) -> None:
+        super().__init__(data, len(alphas), fit_intercept, scaling)
+        self.alphas, self.cutoff = alphas, cutoff
+
+    @cached_property
+    def _problem(self) -> RidgeProblem:
+        is_centred = self.fit_intercept or self.scaling.centre
+        return RidgeProblem(self.data.matrix, self.data.targets, self.data.weights, is_centred)
+
+    @cached_property
+    def _null_directions(self) -> Floats:
+        """Exact dependencies among the columns, such as a full set of indicators."""
+        try:
+            return self._problem.factorisation.null_directions()
+        except NotFiniteError:
+            return np.empty((0, self.n_columns))
+
+    def _fill_null_directions(self, moments: Moments, scales: Floats, penalties: Floats) -> Floats:
+        """Return `solve_ridge`'s nulls: a least-norm solution has no part along them."""
+        p, directions = self.n_columns, self._null_directions
+        forms, terms = quadratic_forms(moments.scatter[:, :p, :p], directions[None])
+        # A held-out outlier can make columns look dependent when the training rows' are not.
+        directions = directions * (forms <= _NULL_SHARE * terms)[..., None] * scales[:, None] ** 2
+        lengths = np.sqrt(moments.scatter.diagonal(axis1=1, axis2=2)[:, None, :p] + penalties)
+        nulls = directions[:, None] / lengths[:, :, None]
+        return np.nan_to_num(nulls / np.linalg.norm(nulls, axis=3, keepdims=True))
+
+    def _clears_cutoff(self, moments: Moments, scales: Floats, conditions: Floats) -> Bools:
+        """Return where a bound on the singular values shows that none would be dropped."""
+        variances = moments.variance[:, : self.n_columns] / scales**2
+        varies = ~is_constant(moments)[:, : self.n_columns]
+        least = variances.min(axis=1, where=varies, initial=np.inf)
+        # The condition number is an estimate, hence the margin.
+        floor = 10 * (self.cutoff or 0.0) ** 2 * variances.sum(axis=1)
+        return least[:, None] / conditions >= floor[:, None]
+
+    def solve(self, moments: Moments, scales: Floats) -> tuple[Floats, Bools]:
+        constant = is_constant(moments)[:, None, : self.n_columns]
+        penalties = np.where(constant, np.inf, self.alphas[:, None] * scales[:, None] ** 2)
+        coefs, conditions, _ = solve_ridge(moments.scatter, penalties)
+        # Looking for dependencies costs about one real fit.
+        n_failed = np.count_nonzero(conditions > MAX_CONDITION)
+        if n_failed > 1 and 0 < len(self._null_directions) < self.n_columns:
+            nulls = self._fill_null_directions(moments, scales, penalties)
+            coefs, conditions, _ = solve_ridge(moments.scatter, penalties, nulls)
+        solved = conditions <= MAX_CONDITION
+        if self.cutoff:
+            solved &= self._clears_cutoff(moments, scales, conditions)
+        return coefs, solved
+
+    def _leverage_is_exact(self) -> bool:
+        if self.scaling.centre and not self.fit_intercept:
+            return False
+        # A scaler changes with each left-out row, which matters unless nothing is penalised.
+        if self.scaling.scale and self.alphas.any():
+            return False
+        if self.cutoff is None:
+            return True
+        # scikit-learn's own solvers are only accurate, and so only matched, where moments are.
+        moments = self._problem.moments
+        scales = np.sqrt(moments.variance[:, : self.n_columns]) if self.scaling.scale else 1.0
+        scales = np.where(is_constant(moments)[:, : self.n_columns], 1.0, scales)
+        return bool(self.solve(moments, scales)[1].all())
+
+    @single_blas_thread
+    @np.errstate(all="ignore")
+    def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
+        try:
+            is_exact = self._leverage_is_exact()
+        except NotFiniteError:
+            return None
+        return _left_out_answers(self._problem, self.alphas) if is_exact else None
+
+
+class DualRidgeLearner(Learner):
+    """For more columns than rows: one pass gives the inner products that every split needs."""
+
+    route = "moments"
+    lists_training_rows = False
+
+    def __init__(self, data: Dataset, alphas: Floats, fit_intercept: bool) -> None:
+        check_moments_fit(data.n_rows, 6)
+        check_finite("X", data.matrix)
+        self.data, self.alphas = data, alphas
+        self._problem = RidgeProblem(data.matrix, data.targets, data.weights, fit_intercept)
+
+    @single_blas_thread
+    @np.errstate(all="ignore")
+    def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
+        data, dual = self.data, self._problem.dual
+        predictions = np.empty((len(self.alphas), splits.test.offsets[-1], data.targets.shape[1]))
+        solved = np.zeros((len(self.alphas), len(splits)), bool)
+        for index in range(len(splits)):
+            weights = np.bincount(splits.train_rows(index), minlength=data.n_rows)
+            weights = weights * data.row_weights
+            rows, places = np.flatnonzero(weights), slice(*splits.test.offsets[index : index + 2])
+            if len(rows):
+                duals, levels, solved[:, index] = dual.solve(rows, weights[rows], self.alphas)
+                predictions[:, places] = dual.predict(rows, duals, levels, splits.test_rows(index))
+        return Answers({"predict": predictions}, solved)
+
+    @np.errstate(all="ignore")
+    def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
+        return _left_out_answers(self._problem, self.alphas)
+
+
+def _is_penalty(alpha: Any) -> bool:
+    return isinstance(alpha, numbers.Real) and 0 <= alpha < np.inf
+
+
+def ridge_learner(
+    models: Sequence[Any], data: Dataset, scaling: Scaling | None, cutoff: float | None = None
+) -> Learner | None:
+    """Return the learner for models with `fit_intercept` and perhaps `alpha`, if there is one."""
+    alphas = [getattr(model, "alpha", 0.0) for model in models]
+    fit_intercept, (n, p) = models[0].fit_intercept, data.matrix.shape
+    is_valid = all(map(_is_penalty, alphas)) and isinstance(fit_intercept, bool | np.bool_)
+    if not is_valid or data.classes is not None or needs_iteration(data.matrix):
+        return None
+    if p <= n or (scaling and min(alphas) > 0 and p <= max(2 * n, 200)):
+        return RidgeLearner(data, np.array(alphas, float), bool(fit_intercept), scaling, cutoff)
+    if scaling or (cutoff and cutoff**2 * MAX_CONDITION > 1e-3):
+        return None
+    return DualRidgeLearner(data, np.array(alphas, float), bool(fit_intercept))
+
+
+class ScikitLearnRidge:
+    """Describes scikit-learn's `LinearRegression` and `Ridge` to the engine."""
+
+    classes = (linear_model.LinearRegression, linear_model.Ridge)
+    _shared_parameters = ("alpha",)
+
+    @staticmethod
+    def _learner(models: Sequence[Any], data: Dataset, scaling: Scaling | None) -> Learner | None:
+        model, X = models[0], data.matrix
+        # They iterate on sparse input, and compute in float32 when given it.
+        is_direct = getattr(model, "solver", "auto") in ("auto", "cholesky", "svd")
+        is_exact = is_direct and isinstance(X, np.ndarray) and X.dtype == np.float64
+        if not is_exact or model.positive is not False or not _is_penalty(model.tol):
+            return None
+        is_ridge = type(model) is linear_model.Ridge
+        return ridge_learner(models, data, scaling, 0.0 if is_ridge else max(model.tol, 1e-12))

@@ -1,0 +1,95 @@
+"""The moments of every split's rows, from as few passes over X as their overlap allows."""
+
+import numpy as np
+
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.splits import Splits
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.atoms import find_atoms
+from biasvar.kernels.rows import RowSets, flat_rows, row_sets
+from biasvar.kernels.scatter import Moments, cut_moments, empty_moments, merge_moments
+from biasvar.kernels.table import NO_WEIGHTS, as_table
+
+# Below this many multiply-adds in a pass over X, looking for shared rows costs more than it saves.
+_MIN_SHARED_WORK = 2e6
+
+
+def _pieces(data: Dataset, sets: RowSets) -> tuple[Moments, Ints]:
+    weights = NO_WEIGHTS if data.weights is None else data.weights
+    return cut_moments(as_table(data.matrix), as_table(data.targets), weights, sets)
+
+
+def _unions(data: Dataset, parts: RowSets, counts: Floats) -> Moments:
+    """Return the moments of sets that hold each part `counts[set, part]` times."""
+    pieces, owners = _pieces(data, parts)
+    return merge_moments(pieces, counts[:, owners])
+
+
+def _by_atoms(data: Dataset, sets: RowSets, width: int) -> Moments:
+    """Return each set's moments, reading the rows that neighbouring sets share only once."""
+    out = empty_moments(len(sets.starts), width)
+    # Each atom costs as much as a number of rows that grows with the size of its moments.
+    budget, first = data.n_rows // (250 + 3 * width), 0
+    while first < len(sets.starts):
+        stop, rows, bounds, counts = find_atoms(sets, first, data.n_rows, budget)
+        pieces, owners = _pieces(data, row_sets(rows, bounds[:-1], bounds[1:]))
+        merge_moments(pieces, counts[:, owners], out.select(slice(first, stop)))
+        first = stop
+    return out
+
+
+def moments_of_sets(data: Dataset, sets: RowSets) -> Moments:
+    """Return the moments of any sets. Those that share storage, as nested ones do, share work."""
+    cuts = np.unique(np.concatenate([sets.starts, sets.stops]))
+    holds = (sets.starts[:, None] <= cuts[:-1]) & (cuts[1:] <= sets.stops[:, None])
+    used = holds.any(axis=0)
+    ranges, holds = row_sets(sets.rows, cuts[:-1][used], cuts[1:][used]), holds[:, used]
+    width = data.matrix.shape[1] + data.targets.shape[1]
+    if ranges.offsets[-1] > 1.5 * data.n_rows and data.n_rows * width**2 > _MIN_SHARED_WORK:
+        parts = _by_atoms(data, ranges, width)
+    else:
+        parts, owners = _pieces(data, ranges)
+        holds = holds[:, owners]
+    is_one_to_one = np.array_equal(holds, np.eye(len(holds), dtype=bool))
+    return parts if is_one_to_one else merge_moments(parts, holds)
+
+
+def _partition(splits: Splits) -> RowSets | None:
+    """Return disjoint test sets and then any untested rows, if each split trains on the others."""
+    if splits.listed_train:
+        return None
+    untested = np.ones(splits.n_rows, bool)
+    tested = flat_rows(splits.test)
+    untested[tested] = False
+    n_untested = np.count_nonzero(untested)
+    if len(tested) + n_untested > splits.n_rows:
+        return None
+    if n_untested == 0:
+        return splits.test
+    bounds = np.append(splits.test.offsets, splits.n_rows)
+    return row_sets(np.append(tested, np.flatnonzero(untested)), bounds[:-1], bounds[1:])
+
+
+def training_moments(data: Dataset, splits: Splits) -> Moments:
+    """Return the moments of each split's training rows, into which no test row has entered."""
+    parts = _partition(splits)
+    if parts is None:
+        return moments_of_sets(data, splits.train)
+    return _unions(data, parts, 1.0 - np.eye(len(splits), len(parts.starts)))
+
+
+def training_and_test_moments(data: Dataset, splits: Splits) -> tuple[Moments, Moments]:
+    """Like `training_moments`, with the test rows' moments from the same pass."""
+    count, parts = len(splits), _partition(splits)
+    if parts is not None:
+        pieces, owners = _pieces(data, parts)
+        is_test = np.arange(count)[:, None] == owners
+        test = pieces if len(owners) == count else merge_moments(pieces, is_test)
+        return merge_moments(pieces, ~is_test), test
+    sides = splits.train, splits.test
+    spans = [side.rows[side.starts.min() : side.stops.max()] for side in sides]
+    moves = -sides[0].starts.min(), len(spans[0]) - sides[1].starts.min()
+    starts = np.concatenate([side.starts + move for side, move in zip(sides, moves, strict=True)])
+    stops = np.concatenate([side.stops + move for side, move in zip(sides, moves, strict=True)])
+    both = moments_of_sets(data, row_sets(np.concatenate(spans), starts, stops))
+    return both.select(slice(count)), both.select(slice(count, None))

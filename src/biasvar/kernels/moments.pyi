@@ -1,0 +1,1 @@
+# The extension exports C functions only; see moments.pxd.

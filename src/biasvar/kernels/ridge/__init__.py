@@ -1,0 +1,1 @@
+"""Least squares and ridge: by moments where they are accurate, and orthogonally otherwise."""

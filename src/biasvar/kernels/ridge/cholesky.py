@@ -1,0 +1,101 @@
+"""Ridge and least squares from moments, by Cholesky's method, with a measure of their accuracy."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Bools, Floats, frozen
+from biasvar.kernels.compiling import helper, kernel
+from biasvar.kernels.native import fortran
+from biasvar.kernels.parallel import Team, for_each
+from biasvar.kernels.scatter import Moments
+from biasvar.kernels.threads import run
+
+# Moments square the condition number. Up to this one, a solution keeps about ten digits.
+MAX_CONDITION = 1e6
+# A spread below this share of a column's mean is rounding noise.
+ROUNDING = 1e-15
+
+_NO_NULLS = np.empty((0, 0, 0, 0))
+
+
+class Solved(NamedTuple):
+    coefs: Floats  # Sets × fits × targets × columns.
+    conditions: Floats  # Sets × fits; infinite where the system is singular or not finite.
+    whitener: Floats  # On request, for a single system A: the lower triangular T with TᵀT = A⁻¹.
+
+
+@helper
+def _solve_task(task: int, scatters: Floats, penalties: Floats, nulls: Floats, out: Solved) -> None:
+    coefs, conditions, whitener = out
+    n_fits, n_targets, p = coefs.shape[1:]
+    index, fit = task // n_fits, task % n_fits
+    scatter, penalty, coef = scatters[index], penalties[index, fit], coefs[index, fit]
+    work = np.empty((p + 5, p))
+    integers = np.empty(p + 1, np.int32)
+    units, sums = work[p], work[p + 1]
+    # Scaling to a unit diagonal makes the condition number independent of the columns' units.
+    for i in range(p):
+        diagonal = scatter[i, i] + penalty[i]
+        units[i], sums[i] = 1.0 / math.sqrt(diagonal) if diagonal != 0.0 else 0.0, 0.0
+        for j in range(i):
+            work[i, j] = scatter[i, j] * units[i] * units[j]
+        work[i, i] = 1.0
+        for target in range(n_targets):
+            coef[target, i] = scatter[p + target, i] * units[i]
+    if nulls.size:
+        fortran("dsyrk", ("U", "N", p, nulls.shape[2], 1.0, nulls[index, fit], p, 1.0, work, p))
+    for i in range(p):
+        total = work[i, i]
+        for j in range(i):
+            total += abs(work[i, j])
+            sums[j] += abs(work[i, j])
+        sums[i] += total
+    norm = 0.0
+    for i in range(p):
+        if not sums[i] <= norm:
+            norm = sums[i]
+
+    conditions[index, fit] = math.inf
+    fortran("dpotrf", ("U", p, work, p, integers))
+    if integers[0] == 0 and norm < math.inf:
+        fortran("dpocon", ("U", p, work, p, norm, sums, work[p + 2], integers[1:], integers))
+        conditions[index, fit] = 1.0 / sums[0]
+        fortran("dpotrs", ("U", p, n_targets, work, p, coef, p, integers))
+    for target in range(n_targets):
+        for i in range(p):
+            coef[target, i] *= units[i]
+    if whitener.size:
+        fortran("dtrtri", ("U", "N", p, work, p, integers))
+        for i in range(p):
+            for j in range(i + 1):
+                whitener[i, j] = work[i, j] * units[j]
+
+
+@kernel
+def solve_all(team: Team, scatters: Floats, penalties: Floats, nulls: Floats, out: Solved) -> None:
+    for_each(team, _solve_task, out.conditions.size, (scatters, penalties, nulls, out))
+
+
+def solve_ridge(
+    scatters: Floats, penalties: Floats, nulls: Floats = _NO_NULLS, *, whiten: bool = False
+) -> Solved:
+    """Solve (XᵀX + diag(penalty)) coef = Xᵀy for each set's scatter of (x, y) and each penalty.
+
+    `penalties` is sets × fits × columns; an infinite one, or a zero diagonal, drops its column.
+    `nulls[set, fit]` holds rows that are orthogonal to the solution, after scaling to a unit
+    diagonal. They leave it unchanged, and make a singular system regular.
+    """
+    n_sets, n_fits, p = penalties.shape
+    coefs = np.empty((n_sets, n_fits, scatters.shape[1] - p, p))
+    conditions = np.empty((n_sets, n_fits))
+    out = Solved(coefs, conditions, np.zeros((p, p) if whiten else (0, 0)))
+    seconds = conditions.size * (5e-6 + p * p * (p + 400) * 1.5e-11)
+    run(solve_all, frozen(scatters), frozen(penalties), frozen(nulls), out, seconds=seconds)
+    return out
+
+
+def is_constant(moments: Moments) -> Bools:
+    """Return which columns of each set vary by no more than the rounding of their values."""
+    return moments.variance <= (ROUNDING * moments.mean) ** 2

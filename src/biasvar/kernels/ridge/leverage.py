@@ -1,0 +1,92 @@
+"""Leverages and leave-one-out predictions of ridge, for all penalties in one pass."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Bools, Floats, Ints
+from biasvar.kernels.compiling import helper, kernel
+from biasvar.kernels.native import dot_rows, fortran
+from biasvar.kernels.parallel import Team, for_each
+from biasvar.kernels.table import BLOCK_ROWS, Table, pack_rows
+
+TASK_ROWS = 4 * BLOCK_ROWS
+
+
+class Smoother(NamedTuple):
+    """Ridge fits in coordinates z = basis (x - centre), in which every fit's system is diagonal."""
+
+    centre: Floats
+    basis: Floats  # Coordinates × columns.
+    is_triangular: bool
+    gains: Floats  # Fits × coordinates: the inverses of those diagonals.
+    base_leverage: float  # The intercept's share, 1 / Σw, or 0.
+    levels: Floats  # Each target's prediction at the centre.
+    coefs: Floats  # (Fits × targets) × coordinates.
+
+
+class LeftOut(NamedTuple):
+    """The outputs. An empty `leverages` or `predictions` is not filled."""
+
+    leverages: Floats  # Rows, for the first fit.
+    predictions: Floats  # (Fits × targets) × rows.
+    errors: Floats  # Tasks × (fits × targets): Σ w (y - prediction)² over the solved rows.
+    solved: Bools  # Rows. One that is unset on entry stays so.
+
+
+@helper
+def _leave_out_task(
+    task: int, X: Table, y: Floats, weights: Floats, fit: Smoother, min_slack: float, out: LeftOut
+) -> None:
+    (rank, p), n_fits, n_targets = fit.basis.shape, len(fit.gains), len(fit.levels)
+    n_outputs = n_fits * n_targets
+    block = np.empty((BLOCK_ROWS, p))
+    z = block if fit.is_triangular else np.empty((BLOCK_ROWS, rank))
+    fitted = np.empty((n_outputs + 2, BLOCK_ROWS))
+    spread = np.empty((n_fits, BLOCK_ROWS))
+    w, counted = fitted[n_outputs], fitted[n_outputs + 1]
+    rows: Ints = np.empty(BLOCK_ROWS, np.int64)
+    for start in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, X.n_rows), BLOCK_ROWS):
+        count = min(BLOCK_ROWS, X.n_rows - start)
+        for i in range(count):
+            rows[i], w[i] = start + i, weights[start + i] if len(weights) else 1.0
+        pack_rows(X, rows[:count], fit.centre, block)
+        if fit.is_triangular:
+            fortran("dtrmm", ("L", "U", "T", "N", p, count, 1.0, fit.basis, p, z, p))
+        else:
+            dot_rows(block[:count], fit.basis, 0.0, z, rank)
+        dot_rows(fit.coefs, z[:count], 0.0, fitted, BLOCK_ROWS)
+        for i in range(count):
+            for j in range(rank):
+                z[i, j] *= z[i, j]
+        dot_rows(fit.gains, z[:count], 0.0, spread, BLOCK_ROWS)
+
+        # The first fit has the least penalty, and so the greatest leverage.
+        for i in range(count):
+            leverage = w[i] * (spread[0, i] + fit.base_leverage) if w[i] else 0.0
+            if len(out.leverages):
+                out.leverages[start + i] = leverage
+            # A row that alone determines a coefficient leaves rounding noise in 1 - h, not zero.
+            out.solved[start + i] &= 1.0 - leverage > min_slack
+            counted[i] = w[i] * out.solved[start + i]
+        for output in range(n_outputs):
+            level, truth = fit.levels[output % n_targets], y[output % n_targets, start:]
+            values, spreads, error = fitted[output], spread[output // n_targets], 0.0
+            for i in range(count):
+                leverage = w[i] * (spreads[i] + fit.base_leverage) if w[i] else 0.0
+                residual = truth[i] - level - values[i]
+                values[i] += level - (residual * leverage / (1.0 - leverage) if w[i] else 0.0)
+                error += counted[i] * (truth[i] - values[i]) ** 2 if counted[i] else 0.0
+            out.errors[task, output] += error
+            if out.predictions.size:
+                kept = out.predictions[output, start:]
+                for i in range(count):
+                    kept[i] = values[i]
+
+
+@kernel
+def leave_rows_out(
+    team: Team, X: Table, y: Floats, weights: Floats, fit: Smoother, min_slack: float, out: LeftOut
+) -> None:
+    """Apply e / (1 - h) to every row. `y` is targets × rows."""
+    for_each(team, _leave_out_task, len(out.errors), (X, y, weights, fit, min_slack, out))

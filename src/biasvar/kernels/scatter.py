@@ -1,0 +1,157 @@
+"""Moments of sets of rows, and their merging.
+
+Sets are only ever merged, never subtracted: a total minus a fold loses every digit when that fold
+holds an outlier.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.compiling import exact_helper, helper, kernel
+from biasvar.kernels.native import cython
+from biasvar.kernels.parallel import Team, for_each
+from biasvar.kernels.rows import RowSets, positions, row_sets
+from biasvar.kernels.table import Table
+from biasvar.kernels.threads import run
+
+_MIN_PIECE_ROWS = 2048
+_MAX_PIECES = 16
+
+
+class Moments(NamedTuple):
+    """The weighted moments of z = (x, y), for each of several sets of rows."""
+
+    weight: Floats
+    shift: Floats  # The mean is shift + offset, in two parts so that a large one costs no digits.
+    offset: Floats
+    scatter: Floats  # Σ w (z - mean)(z - mean)ᵀ. The upper triangle is left at 0.
+
+    @property
+    def mean(self) -> Floats:
+        return self.shift + self.offset
+
+    @property
+    def variance(self) -> Floats:
+        return self.scatter.diagonal(axis1=1, axis2=2) / self.weight[:, None]
+
+    def select(self, chosen: slice | Ints) -> "Moments":
+        return Moments(*(part[chosen] for part in self))
+
+    def about_origin(self) -> "Moments":
+        """Return Σ w z zᵀ with a mean of 0, as a model with no intercept needs."""
+        mean, zeros = self.mean, np.zeros_like(self.shift)
+        outer = np.tril(self.weight[:, None, None] * mean[:, :, None] * mean[:, None, :])
+        return Moments(self.weight, zeros, zeros, self.scatter + outer)
+
+
+def empty_moments(count: int, width: int) -> Moments:
+    vectors = np.empty((2, count, width))
+    return Moments(np.empty(count), vectors[0], vectors[1], np.zeros((count, width, width)))
+
+
+def quadratic_forms(scatters: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+    """Return vᵀSv for each set's scatter and vectors, and the size of the terms that it sums."""
+    diagonals = scatters.diagonal(axis1=1, axis2=2)[:, None]
+    forms = ((2.0 * (vectors @ scatters) - vectors * diagonals) * vectors).sum(axis=2)
+    return forms, (np.abs(vectors) * np.sqrt(np.abs(diagonals))).sum(axis=2) ** 2
+
+
+@helper
+def _accumulate_set(
+    index: int, X: Table, y: Table, weights: Floats, sets: RowSets, out: Moments
+) -> None:
+    rows = sets.rows[sets.starts[index] : sets.stops[index]]
+    shift, offset, scatter = out.shift[index], out.offset[index], out.scatter[index]
+    out.weight[index] = cython(
+        "accumulate_moments", (X, y, rows, len(rows), weights, shift, offset, scatter)
+    )
+
+
+@kernel
+def accumulate_sets(
+    team: Team, X: Table, y: Table, weights: Floats, sets: RowSets, out: Moments
+) -> None:
+    for_each(team, _accumulate_set, len(sets.starts), (X, y, weights, sets, out))
+
+
+def set_moments(X: Table, y: Table, weights: Floats, sets: RowSets) -> Moments:
+    """Return the moments of each set. `weights` covers all rows, or is `NO_WEIGHTS`."""
+    width = X.n_columns + y.n_columns
+    out = empty_moments(len(sets.starts), width)
+    seconds = int(sets.offsets[-1]) * width * (width + 30) * 3e-11
+    run(accumulate_sets, X, y, weights, sets, out, seconds=seconds)
+    if out.weight.min() < 0:
+        raise MemoryError(f"Out of memory while summing the moments of {width:,} columns.")
+    return out
+
+
+@exact_helper
+def _merge_set(index: int, parts: Moments, counts: Floats, out: Moments) -> None:
+    """Chan's formula: the parts' scatters, plus the scatter of their means."""
+    width = parts.shift.shape[1]
+    shift, offset, scatter = out.shift[index], out.offset[index], out.scatter[index]
+    weight, heaviest, most = 0.0, 0, 0.0
+    for part in range(len(parts.weight)):
+        share = counts[index, part] * parts.weight[part]
+        weight += share
+        if share > most:
+            heaviest, most = part, share
+    out.weight[index] = weight
+    gaps = np.empty(width)
+    for i in range(width):
+        shift[i], offset[i] = parts.shift[heaviest, i], 0.0
+        for j in range(i + 1):
+            scatter[i, j] = 0.0
+    for is_mean_known in range(2):
+        for part in range(len(parts.weight)):
+            count = counts[index, part]
+            share = count * parts.weight[part]
+            if share == 0.0:
+                continue
+            for i in range(width):
+                gaps[i] = (parts.shift[part, i] - shift[i]) + parts.offset[part, i]
+                if not is_mean_known:
+                    offset[i] += share / weight * gaps[i]
+                    continue
+                gaps[i] -= offset[i]
+                pull = share * gaps[i]
+                for j in range(i + 1):
+                    scatter[i, j] += count * parts.scatter[part, i, j] + pull * gaps[j]
+
+
+@kernel
+def merge_sets(team: Team, parts: Moments, counts: Floats, out: Moments) -> None:
+    for_each(team, _merge_set, len(counts), (parts, counts, out))
+
+
+def merge_moments(parts: Moments, counts: np.ndarray, out: Moments | None = None) -> Moments:
+    """Return the moments of sets that each hold part j `counts[set, j]` times."""
+    width = parts.shift.shape[1]
+    out = out or empty_moments(len(counts), width)
+    run(merge_sets, parts, frozen(counts), out, seconds=counts.size * width * width * 3e-10)
+    return out
+
+
+def cut_moments(X: Table, y: Table, weights: Floats, sets: RowSets) -> tuple[Moments, Ints]:
+    """Return the moments of pieces of the sets, and the set that each piece is part of.
+
+    Threads share the pieces. Their size depends on the data's shape alone, so results do not
+    depend on the number of threads.
+    """
+    most = max(_MIN_PIECE_ROWS, 8 * X.n_columns, int(sets.offsets[-1]) // _MAX_PIECES)
+    sizes = sets.stops - sets.starts
+    if sizes.max() <= most:
+        return set_moments(X, y, weights, sets), np.arange(len(sizes))
+    cuts = np.where(sizes > most, -(-sizes // (2 * most)) * 2, 1)
+    owners = np.arange(len(sizes)).repeat(cuts)
+    steps = positions(np.zeros_like(cuts), cuts) + np.array([[0], [1]])
+    starts, stops = sets.starts[owners] + steps * sizes[owners] // cuts[owners]
+    return set_moments(X, y, weights, row_sets(sets.rows, starts, stops)), owners
+
+
+def total_moments(X: Table, y: Table, weights: Floats) -> Moments:
+    """Return the moments of all rows, as one set."""
+    pieces, owners = cut_moments(X, y, weights, row_sets(np.arange(X.n_rows), [0], [X.n_rows]))
+    return pieces if len(owners) == 1 else merge_moments(pieces, np.ones((1, len(owners))))

@@ -1,0 +1,154 @@
+"""scikit-learn's validation functions, with the same signatures, splits and numbers.
+
+A call that has no faster route is handed to scikit-learn itself, as is one that fails.
+"""
+
+import functools
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from sklearn import clone, model_selection
+from sklearn.utils import check_random_state
+
+from biasvar.engine.learner import Response
+from biasvar.engine.plans import Pair, nested_subsets
+from biasvar.engine.sklearn_calls import FastCall, fast_call, leave_errors_to_sklearn, reusable_cv
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.rows import flat_rows
+
+_RESPONSES: dict[str, Response] = {"predict": "predict", "predict_proba": "proba"}
+
+
+def _drop_in(shortcut: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a shortcut the signature of its scikit-learn namesake, which runs if it returns None."""
+    original = getattr(model_selection, shortcut.__name__)
+
+    @functools.wraps(shortcut)
+    def call(estimator: Any, X: Any, y: Any = None, **options: Any) -> Any:
+        options["cv"] = reusable_cv(options.get("cv"))
+        answer = None
+        if not options.get("verbose") and options.keys() <= known:
+            with leave_errors_to_sklearn:
+                answer = shortcut(estimator, X, y, **options)
+        return original(estimator, X, y, **options) if answer is None else answer
+
+    call.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
+    known = set(inspect.signature(original).parameters)
+    return call
+
+
+def _fast(models: list[Any], X: Any, y: Any, options: dict[str, Any]) -> FastCall | None:
+    shared = {name: options.get(name) for name in ("groups", "cv", "scoring", "params", "n_jobs")}
+    return fast_call(models, X, y, **shared)
+
+
+def _has_one_scorer(options: dict[str, Any]) -> bool:
+    return isinstance(options.get("scoring"), str | None)
+
+
+@_drop_in
+def cross_val_score(estimator: Any, X: Any, y: Any, **options: Any) -> Floats | None:
+    """Return each split's score, as `sklearn.model_selection.cross_val_score` does."""
+    call = _fast([estimator], X, y, options) if _has_one_scorer(options) else None
+    scores = call.scores() if call else None
+    return None if scores is None else scores[0, 0, 0]
+
+
+@_drop_in
+def cross_validate(estimator: Any, X: Any, y: Any, **options: Any) -> dict[str, Any] | None:
+    """Return scores and timings, as `sklearn.model_selection.cross_validate` does.
+
+    Fast routes fit and score all splits together: `fit_time` is an equal share of that, and
+    `score_time` is 0.
+    """
+    start = time.perf_counter()
+    call = None if options.get("return_estimator") else _fast([estimator], X, y, options)
+    scores = call.scores(with_train=bool(options.get("return_train_score"))) if call else None
+    if call is None or scores is None:
+        return None
+    count = call.plan.n_splits
+    share = (time.perf_counter() - start) / count
+    result: dict[str, Any] = {"fit_time": np.full(count, share), "score_time": np.zeros(count)}
+    if options.get("return_indices"):
+        result["indices"] = dict(
+            zip(("train", "test"), zip(*call.plan.pairs(), strict=True), strict=True)
+        )
+    for place, name in enumerate(call.scorings):
+        for side, values in zip(("test", "train"), scores, strict=False):
+            result[f"{side}_{name}"] = values[place, 0]
+    return result
+
+
+@_drop_in
+def cross_val_predict(estimator: Any, X: Any, y: Any, **options: Any) -> np.ndarray | None:
+    """Return out-of-fold predictions, as `sklearn.model_selection.cross_val_predict` does."""
+    method = options.get("method", "predict")
+    call = _fast([estimator], X, y, options) if hasattr(estimator, method) else None
+    if call is None:
+        return None
+    data = call.resampler.data
+    is_binary = data.classes is not None and len(data.classes) == 2
+    response = "score" if is_binary and method == "decision_function" else _RESPONSES.get(method)
+    tested = np.concatenate([flat_rows(splits.test) for splits in call.plan.batches()])
+    # Models differ in the shape that they predict for a one-column y.
+    if response is None or np.ndim(y) != data.y.ndim or len(tested) != data.n_rows:
+        return None
+    if not np.bincount(tested, minlength=data.n_rows).all():
+        return None
+    values = call.resampler.out_of_fold(call.plan, [response])[response][0]
+    if response == "predict" and data.classes is not None:
+        return data.classes[values[:, 0].astype(np.int64)]
+    return values if response == "proba" or data.y.ndim == 2 else values[:, 0]
+
+
+def _absolute_sizes(train_sizes: Any, most: int) -> Ints | None:
+    """Return the training sizes as counts, or None where scikit-learn would warn or refuse."""
+    sizes = np.asarray(train_sizes)
+    limit = 1 if sizes.dtype.kind == "f" else most
+    if sizes.ndim != 1 or not (sizes.min() > 0 and sizes.max() <= limit):
+        return None
+    counts = np.unique((sizes * most).astype(int).clip(1) if sizes.dtype.kind == "f" else sizes)
+    return counts if len(counts) == len(sizes) else None
+
+
+@_drop_in
+def learning_curve(estimator: Any, X: Any, y: Any, **options: Any) -> tuple[Any, ...] | None:
+    """Return sizes and their scores, as `sklearn.model_selection.learning_curve` does."""
+    needs_fits = options.get("exploit_incremental_learning") or options.get("return_times")
+    call = (
+        _fast([estimator], X, y, options) if _has_one_scorer(options) and not needs_fits else None
+    )
+    if call is None:
+        return None
+    folds = call.plan
+    most = len(next(folds.pairs())[0])
+    sizes = _absolute_sizes(options.get("train_sizes", np.linspace(0.1, 1.0, 5)), most)
+    if sizes is None:
+        return None
+
+    def pairs() -> Iterator[Pair]:
+        random = check_random_state(options.get("random_state")) if options.get("shuffle") else None
+        for train, test in folds.pairs():
+            yield train if random is None else random.permutation(train), test
+
+    plan = nested_subsets(pairs, folds.n_splits, sizes, call.resampler.data.n_rows)
+    scores = call._replace(plan=plan).scores(with_train=True)
+    if scores is None:
+        return None
+    test, train = scores.reshape(2, -1, len(sizes)).swapaxes(1, 2)
+    return sizes, train, test
+
+
+@_drop_in
+def validation_curve(estimator: Any, X: Any, y: Any, **options: Any) -> tuple[Any, ...] | None:
+    """Return scores along a parameter, as `sklearn.model_selection.validation_curve` does."""
+    if not (_has_one_scorer(options) and {"param_name", "param_range"} <= options.keys()):
+        return None
+    name, values = options["param_name"], options["param_range"]
+    models = [clone(estimator).set_params(**{name: value}) for value in values]
+    call = _fast(models, X, y, options) if models else None
+    scores = call.scores(with_train=True) if call else None
+    return None if scores is None else (scores[1, 0], scores[0, 0])

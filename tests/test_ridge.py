@@ -1,0 +1,228 @@
+"""LinearRegression, Ridge and RidgeCV as single fits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import biasvar as bv
+from tests.oracles import ridge as oracle
+
+NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
+NIST += [f"Wampler{number}" for number in range(1, 6)]
+
+
+def draw(n, p, seed=0, targets=()):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p))
+    return X, X @ rng.normal(size=(p, *targets)) + rng.normal(size=(n, *targets))
+
+
+@parametrize_with_checks([bv.LinearRegression(), bv.Ridge(), bv.RidgeCV()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_nist_certified_digits(name, reference_data, published):
+    facts = published["nist"][name]
+    table = np.loadtxt(reference_data / "nist" / f"{name}.csv", delimiter=",", skiprows=1)
+    y, X = table[:, 0], table[:, 1:]
+    if facts["polynomial_degree"]:
+        X = X ** np.arange(1, facts["polynomial_degree"] + 1)
+    model = bv.LinearRegression(fit_intercept=facts["intercept"]).fit(X, y)
+    found = np.append([model.intercept_][: facts["intercept"]], model.coef_)
+    certified = np.array(facts["certified_coef"], float)
+    assert_allclose(found, certified, rtol=1e-7 if name == "Filip" else 1e-12)
+
+
+def test_published_prostate_fit(reference_data, published):
+    table = pd.read_csv(reference_data / "prostate.csv")
+    train, y = table.pop("train") == "T", table.pop("lpsa")
+    X = (table - table.mean()) / table.std()
+    model = bv.LinearRegression().fit(X[train], y[train])
+    error = np.mean((model.predict(X[~train]) - y[~train]) ** 2)
+    expected = np.array(published["prostate"]["least_squares_published"], float)
+    assert_allclose([model.intercept_, *model.coef_, error], expected, atol=5e-4)
+
+
+@given(
+    st.integers(1, 14),
+    st.integers(1, 9),
+    st.sampled_from([0.0, 1e-15, 1e-3, 1.0, 1e4]),
+    st.booleans(),
+    st.sampled_from(["plain", "duplicate", "constant", "units", "offset"]),
+    st.integers(0, 999),
+)
+def test_fit_equals_exact_arithmetic(n, p, alpha, fit_intercept, kind, seed):
+    X, y = draw(n, p, seed, targets=(2,))
+    X[:, -1] = {
+        "plain": X[:, -1],
+        "duplicate": 4 * X[:, 0],
+        "constant": 0.1,
+        "units": 1e5 * X[:, -1],
+        "offset": 1e4 + X[:, -1],
+    }[kind]
+    weights = np.random.default_rng(seed).uniform(0.1, 3, n)
+    model = bv.Ridge(alpha, fit_intercept=fit_intercept).fit(X, y, weights)
+    exact = oracle.ridge(X, y, alpha, weights, fit_intercept)
+    assert_allclose(
+        model.coef_, exact.coef, rtol=1e-8, atol=1e-9 * np.abs(exact.coef).max() + 1e-30
+    )
+    assert_allclose(model.predict(X), exact(X), rtol=1e-9, atol=1e-9)
+
+
+@given(st.sampled_from([(8, 20), (20, 4)]), st.sampled_from([0.0, 0.5]), st.integers(0, 999))
+def test_whole_number_weights_equal_repeated_rows(shape, alpha, seed):
+    X, y = draw(*shape, seed)
+    counts = np.random.default_rng(seed).integers(0, 4, len(X))
+    counts[:3] += 1
+    weighted = bv.Ridge(alpha).fit(X, y, counts)
+    repeated = bv.Ridge(alpha).fit(X.repeat(counts, axis=0), y.repeat(counts))
+    assert_allclose(weighted.predict(X), repeated.predict(X), atol=1e-9)
+
+
+def test_columns_of_any_units_are_recovered():
+    X, _ = draw(100, 2)
+    X[:, 1] *= 1e6
+    assert_allclose(bv.LinearRegression().fit(X, X @ [2, 3e-6]).coef_, [2, 3e-6], rtol=1e-12)
+
+
+@pytest.mark.parametrize("with_duplicates", [False, True])
+def test_tiny_column_is_kept_and_constant_one_is_not_scaled_up(with_duplicates):
+    signal, other = draw(1000, 2)[0].T
+    X = np.column_stack([1e-12 * signal, np.full(1000, 0.1), *[1e6 * other] * 2 * with_duplicates])
+    model = bv.LinearRegression().fit(X, 3 * signal + 1 + 2 * other * with_duplicates)
+    assert_allclose(model.coef_, [3e12, 0, *[1e-6] * 2 * with_duplicates], rtol=1e-10)
+
+
+def test_large_offset_fits_exactly():
+    X = 2e14 + 5e12 * np.arange(12.0)[:, None]
+    y = 3e-13 * X[:, 0] - 7
+    assert bv.LinearRegression().fit(X, y).score(X, y) == pytest.approx(1, abs=1e-14)
+
+
+def test_corrupt_rows_of_weight_zero_change_nothing():
+    X, y = draw(40, 3)
+    weights = np.geomspace(1e6, 1e11, 40)
+    clean = bv.Ridge().fit(X[2:], y[2:], weights[2:])
+    X[0], y[1], weights[:2] = 1e200, -1e200, 0
+    assert_allclose(bv.Ridge().fit(X, y, weights).coef_, clean.coef_, rtol=1e-10)
+    choices = [bv.RidgeCV([1, 1e12]).fit(X[s:], y[s:], weights[s:]) for s in (0, 2)]
+    assert choices[0].best_score_ * 40 == pytest.approx(choices[1].best_score_ * 38)
+
+
+@pytest.mark.parametrize("shape", [(5000, 7), (12, 300)])
+@pytest.mark.parametrize(
+    "convert",
+    [
+        np.asfortranarray,
+        lambda X: X.astype(np.float32),
+        lambda X: X.astype(np.int32),
+        lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+        sparse.csr_array,
+        sparse.coo_matrix,
+        pd.DataFrame,
+    ],
+)
+def test_layouts_and_types_give_the_float64_answer(shape, convert):
+    X, y = draw(*shape)
+    X = np.round(5 * X) + 3e5
+    expected = linear_model.Ridge(solver="svd").fit(X, y)
+    model = bv.Ridge().fit(convert(X), y)
+    assert_allclose(model.coef_, expected.coef_, rtol=1e-8)
+    assert_allclose(model.predict(convert(X)), expected.predict(X), atol=1e-8)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 2.0])
+def test_large_sparse_table_is_solved_without_a_dense_copy(alpha):
+    X = sparse.random_array((3000, 900), density=0.003, rng=0, format="csr")
+    y, weights = np.random.default_rng(0).uniform(0.5, 2, size=(2, 3000))
+    dense = bv.Ridge(alpha).fit(X.toarray(), y, weights)
+    assert_allclose(bv.Ridge(alpha).fit(X, y, weights).coef_, dense.coef_, atol=1e-6)
+
+
+def test_each_target_can_have_its_own_penalty():
+    X, y = draw(30, 4, targets=(2,))
+    expected = linear_model.Ridge([0.1, 30]).fit(X, y)
+    assert_allclose(bv.Ridge([0.1, 30]).fit(X, y).coef_, expected.coef_)
+
+
+@pytest.mark.parametrize("shape", [(40, 5), (15, 40)])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"store_cv_results": True},
+        {"alpha_per_target": True, "fit_intercept": False},
+        {"scoring": "r2", "store_cv_results": True},
+        {"scoring": "neg_mean_absolute_error", "alpha_per_target": True},
+        {"cv": 4},
+    ],
+)
+def test_ridge_cv_equals_scikit_learn(shape, settings):
+    X, y = draw(*shape, targets=(2,))
+    weights, alphas = np.random.default_rng(1).uniform(0.5, 2, len(X)), [30, 0.01, 1, 5]
+    ours = bv.RidgeCV(alphas, **settings).fit(X, y, weights)
+    theirs = linear_model.RidgeCV(alphas, **settings).fit(X, y, weights)
+    for name in ("alpha_", "best_score_", "coef_", "intercept_", "cv_results_"):
+        assert_allclose(getattr(ours, name, 0), getattr(theirs, name, 0), rtol=1e-7)
+
+
+@pytest.mark.parametrize("alphas", [[1.0, 0.0], [1e-15, 1e-3]])
+def test_zero_or_tiny_penalty_wins_on_noise_free_data(alphas):
+    X, _ = draw(60, 25)
+    model = bv.RidgeCV(alphas).fit(X, X @ np.arange(25.0))
+    assert model.alpha_ == min(alphas)
+    assert_allclose(model.coef_, np.arange(25.0), atol=1e-10)
+
+
+def test_ridge_cv_refits_rows_of_leverage_one():
+    X, y = draw(20, 3)
+    X[:, 2] = np.arange(20) == 7
+    model = bv.RidgeCV([0.0], store_cv_results=True).fit(X, y)
+    errors = (oracle.refit_each(oracle.leave_one_out_pairs(20), X, y)[:, 0] - y) ** 2
+    assert_allclose(model.cv_results_[:, 0], errors, rtol=1e-9)
+    assert model.best_score_ == pytest.approx(-errors.mean())
+
+
+@pytest.mark.parametrize("model", [bv.LinearRegression(), bv.Ridge(), bv.RidgeCV()])
+@pytest.mark.parametrize("shape", [(10, 4), (5, 12)])
+def test_bad_input_is_named_with_its_place(model, shape):
+    X, y = draw(*shape)
+    bad_X, bad_y, weights = X.copy(), y.copy(), np.ones(len(X))
+    bad_X[3, 2], bad_y[4], weights[1] = np.nan, np.inf, -1
+    for arguments, message in [
+        ((bad_X, y), "X contains NaN at row 3, column 2"),
+        ((sparse.csr_array(bad_X), y), "X contains NaN at row 3, column 2"),
+        ((X, bad_y), "y contains infinity at row 4"),
+        ((X, y, weights), "sample_weight is negative at row 1"),
+        ((X, y[1:]), f"y has {len(X) - 1} rows but X has {len(X)}"),
+        ((X * 1e200, y), "overflow"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(*arguments)
+    with pytest.raises(ValueError, match="X contains NaN at row 3, column 2"):
+        model.fit(X, y).predict(bad_X)
+
+
+@given(st.integers(2, 20), st.integers(1, 12), st.integers(1, 12), st.integers(0, 999))
+def test_leverages_lie_in_the_unit_interval_and_sum_to_the_rank(n, p, rank, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(-9, 10, (n, rank)) @ rng.integers(-9, 10, (rank, p))
+    for fit_intercept, design in [(True, np.column_stack([np.ones(n), X])), (False, X)]:
+        h = bv.leverage(X, fit_intercept=fit_intercept)
+        assert h.min() >= 0 and h.max() <= 1
+        assert h.sum() == pytest.approx(np.linalg.matrix_rank(design))
+        assert_allclose(h, np.diag(design @ np.linalg.pinv(design, 1e-12)), atol=1e-9)
+
+
+def test_penalised_leverage_is_a_rows_pull_on_its_own_fit():
+    X, _ = draw(12, 3)
+    weights = np.arange(12.0)
+    hat = oracle.ridge(X, np.eye(12), 2.0, weights)(X)
+    assert_allclose(bv.leverage(X, alpha=2.0, sample_weight=weights), np.diag(hat), atol=1e-12)

@@ -1,0 +1,215 @@
+"""The `moments` and `leverage` routes change the time, never the answer."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import clone, linear_model
+from sklearn.model_selection import LeavePOut, RepeatedKFold, ShuffleSplit, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+
+import biasvar as bv
+from biasvar.engine import plans
+from biasvar.engine.dataset import make_dataset
+from biasvar.engine.resampling import Resampler
+from tests.oracles import ridge as oracle
+from tests.test_ridge import draw
+
+PLANS = {
+    "folds": lambda data: plans.make_plan(3, data),
+    "holdout": lambda data: plans.make_plan(0.3, data),
+    "loo": lambda data: plans.make_plan("loo", data),
+    "repeated": lambda data: plans.make_plan(RepeatedKFold(n_splits=2, n_repeats=2), data),
+    "shuffled": lambda data: plans.make_plan(ShuffleSplit(3, test_size=0.3), data),
+    "time": lambda data: plans.make_plan(TimeSeriesSplit(2), data),
+    "bootstrap": lambda data: plans.bootstrap(data, 5, seed=0),
+    "subsets": lambda data: plans.nested_subsets(
+        plans.make_plan(2, data).pairs, 2, [data.n_rows // 3, data.n_rows // 2], data.n_rows
+    ),
+}
+
+
+def run(model, X, y, plan, weights=None):
+    """Return the engine's predictions, the routes that it took, and the plan's pairs."""
+    data = make_dataset(X, y, classify=False, sample_weight=weights)
+    plan = PLANS[plan](data) if isinstance(plan, str) else plans.make_plan(plan, data)
+    outcomes = list(Resampler([model], data).outcomes(plan, ["predict"]))
+    predictions = np.concatenate([outcome.predictions["predict"][0] for outcome in outcomes])
+    return predictions, {outcome.route for outcome in outcomes}, list(plan.pairs())
+
+
+def refit(model, X, y, pairs):
+    each = [clone(model).fit(X[train], y[train]).predict(X[test]) for train, test in pairs]
+    return np.concatenate(each).reshape(-1, 1)
+
+
+def assert_same(found, expected):
+    assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
+
+
+@settings(max_examples=4 * settings.default.max_examples)
+@given(
+    st.sampled_from(list(PLANS)),
+    st.sampled_from([(13, 1), (14, 3), (7, 9)]),
+    st.sampled_from([0.0, 1e-8, 0.7]),
+    st.sampled_from(["plain", "duplicate", "constant", "rare", "units"]),
+    st.booleans(),
+    st.booleans(),
+    st.integers(0, 999),
+)
+def test_routes_equal_exact_refits(plan, shape, alpha, kind, scale, weighted, seed):
+    X, y = draw(*shape, seed, targets=(2,))
+    X[:, -1] = {
+        "plain": X[:, -1],
+        "duplicate": 2 * X[:, 0],
+        "constant": 0.25,
+        "rare": np.arange(len(X)) == 1,
+        "units": 1e4 * X[:, -1],
+    }[kind]
+    weights = np.random.default_rng(seed).integers(1, 9, len(X)) / 2 if weighted else None
+    fit_intercept = scale or bool(seed % 2)
+    model = bv.Ridge(alpha, fit_intercept=fit_intercept)
+    model = make_pipeline(StandardScaler(), model) if scale else model
+    found, _, pairs = run(model, X, y, plan, weights)
+    options = {"alpha": alpha, "scale": scale, "fit_intercept": fit_intercept}
+    assert_same(found, oracle.refit_each(pairs, X, y, weights, **options))
+
+
+@pytest.mark.parametrize("plan", PLANS)
+@pytest.mark.parametrize(
+    "model",
+    [
+        linear_model.Ridge(3.0),
+        linear_model.LinearRegression(fit_intercept=False),
+        make_pipeline(StandardScaler(), linear_model.LinearRegression()),
+        make_pipeline(StandardScaler(), linear_model.Ridge(fit_intercept=False)),
+        make_pipeline(StandardScaler(with_mean=False), bv.Ridge(fit_intercept=False)),
+        make_pipeline(PolynomialFeatures(2), StandardScaler(with_std=False), bv.Ridge()),
+        make_pipeline(PolynomialFeatures(2), "passthrough", linear_model.LinearRegression()),
+    ],
+)
+def test_scikit_learn_models_and_pipelines_take_fast_routes(model, plan):
+    X, y = draw(45, 2)
+    X = X * [1, 4] + 2
+    found, routes, pairs = run(model, X, y, plan)
+    assert "refit" not in routes
+    assert_same(found, refit(model, X, y, pairs))
+
+
+@pytest.mark.parametrize("plan", [plan for plan in PLANS if plan != "loo"])
+@pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray, sparse.csr_array])
+def test_large_tables_share_rows_between_splits(plan, convert):
+    X, y = draw(9000, 20)
+    found, routes, pairs = run(bv.Ridge(), convert(X), y, plan)
+    assert routes == {"moments"}
+    assert_same(found, refit(linear_model.Ridge(), X, y, pairs))
+
+
+@pytest.mark.parametrize(("plan", "route"), [("folds", "moments"), ("loo", "leverage")])
+@pytest.mark.parametrize("model", [linear_model.Ridge(), linear_model.LinearRegression()])
+def test_wide_tables_take_the_dual_form(model, plan, route):
+    X, y = draw(20, 300)
+    found, routes, pairs = run(model, X, y, plan)
+    assert routes == {route}
+    assert_same(found, refit(model, X, y, pairs))
+
+
+def test_overlapping_test_sets():
+    X, y = draw(9, 2)
+    found, routes, pairs = run(bv.Ridge(), X, y, LeavePOut(2))
+    assert routes == {"moments"}
+    assert_same(found, refit(linear_model.Ridge(), X, y, pairs))
+
+
+class ShiftedRidge(linear_model.Ridge):
+    def predict(self, X):
+        return super().predict(X) + 1
+
+
+@pytest.mark.parametrize("plan", ["folds", "loo"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        linear_model.LinearRegression(),  # It drops the small column.
+        linear_model.Ridge(solver="lsqr"),
+        linear_model.Ridge(positive=True),
+        ShiftedRidge(),
+    ],
+)
+def test_models_that_moments_cannot_match_are_refitted(model, plan):
+    X, y = draw(30, 2)
+    X[:, 1] *= 1e7
+    found, routes, pairs = run(model, X, y, plan)
+    assert routes == {"refit"}
+    assert_array_equal(found, refit(model, X, y, pairs))
+
+
+def test_auto_leave_one_out_on_raw_powers(reference_data, published):
+    table = pd.read_csv(reference_data / "Auto.csv")
+    x, y = table[["horsepower"]].to_numpy(float), table["mpg"].to_numpy()
+    for degree, expected in enumerate(published["auto"]["loo_mse_computed_at_60_digits"], 1):
+        found, routes, _ = run(bv.LinearRegression(), x ** np.arange(1, degree + 1), y, "loo")
+        assert routes == {"leverage"}
+        assert np.mean((found[:, 0] - y) ** 2) == pytest.approx(float(expected), rel=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(20, 3), (6, 5)])
+def test_rows_of_leverage_one_equal_real_refits(shape):
+    X, y = draw(*shape)
+    X[:, 0] = np.arange(len(X)) == 4
+    found, _, pairs = run(bv.LinearRegression(), X, y, "loo")
+    assert_same(found, oracle.refit_each(pairs, X, y))
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_category_seen_only_in_the_test_fold_gets_no_weight(scale):
+    X, y = draw(40, 1)
+    X = np.column_stack([X, np.eye(4)[np.append(3, np.arange(39) % 3)]])
+    model = make_pipeline(*[StandardScaler()] * scale, bv.LinearRegression())
+    found, routes, pairs = run(model, X, y, 5)
+    assert routes == {"moments"}
+    assert_same(found, oracle.refit_each(pairs, X, y, scale=scale))
+
+
+@pytest.mark.parametrize("plan", ["folds", "loo", "bootstrap"])
+@pytest.mark.parametrize("place", ["one column", "two columns", "target"])
+def test_held_out_outlier_cancels_no_digits(plan, place):
+    X, y = draw(51, 3)
+    if place == "target":
+        y[7] = 1e10
+    else:
+        X[7, : 1 + (place == "two columns")] = 1e10
+    found, _, pairs = run(bv.Ridge(), X, y, plan)
+    is_held_out = np.concatenate([np.full(len(test), 7 in test) for _, test in pairs])
+    assert is_held_out.any()
+    assert_same(found[is_held_out], oracle.refit_each(pairs, X, y, alpha=1.0)[is_held_out])
+
+
+@pytest.mark.parametrize("model", [bv.LinearRegression(), linear_model.LinearRegression()])
+def test_constant_feature_gives_the_intercept_only_model(model):
+    X, y = np.array([[0.1]] * 7 + [[5.0]]), np.arange(8.0)
+    found, _, _ = run(model, X, y, [(np.arange(7), [7])])
+    assert found.item() == pytest.approx(3.0)
+
+
+@given(st.sampled_from(["folds", "loo", "holdout"]), st.floats(-1e9, 1e9), st.booleans())
+def test_a_held_out_target_never_changes_its_own_prediction(plan, value, scale):
+    X, y = draw(15, 3)
+    model = make_pipeline(*[StandardScaler()] * scale, bv.Ridge())
+    before, _, pairs = run(model, X, y, plan)
+    y[pairs[0][1][0]] = value
+    assert run(model, X, y, plan)[0][0] == pytest.approx(before[0], abs=1e-12)
+
+
+@pytest.mark.parametrize("plan", ["folds", "loo", "holdout"])
+def test_missing_value_is_named_by_its_row_in_the_whole_table(plan):
+    X, y = draw(30, 3)
+    for row in range(25, 30):
+        broken = X.copy()
+        broken[row, 1] = np.nan
+        with pytest.raises(ValueError, match=f"X contains NaN at row {row}, column 1"):
+            run(bv.Ridge(), broken, y, plan)
