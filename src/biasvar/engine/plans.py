@@ -52,7 +52,7 @@ def make_plan(cv: Any, data: Dataset, random_state: Any = 0) -> Plan:
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ValueError(
             "cv must be a number of folds, a holdout fraction, 'loo', 'alo', a splitter or "
-            f"pairs of training and test rows, not {cv!r}."
+            f"pairs of training and test rows (or '.632+', for evaluate and compare), not {cv!r}."
         )
     return from_splitter(cv, data, as_seed(random_state))
 

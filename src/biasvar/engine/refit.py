@@ -52,13 +52,21 @@ def _features(model: Any, data: Dataset, rows: Ints, train: Ints) -> Any:
     return np.asarray(X)[:, train] if get_tags(model).input_tags.pairwise else X
 
 
+def _splits_by_group(model: Any) -> bool:
+    """Return whether the model, such as a search, has a splitter of its own that needs groups."""
+    routing = getattr(getattr(model, "cv", None), "get_metadata_routing", None)
+    return routing is not None and bool(routing().consumes("split", ["groups"]))
+
+
 def fit_rows(model: Any, data: Dataset, rows: Ints, seed: int | None = None) -> Any:
     """Return a copy of the model, fitted on these rows with their weights."""
     model = seeded_clone(model, seed)
-    weights = {}
+    keywords: dict[str, Any] = {}
     if data.weights is not None:
-        weights = dict.fromkeys(weight_keywords(model), data.weights[rows])
-    model.fit(_features(model, data, rows, rows), data.y[rows], **weights)
+        keywords = dict.fromkeys(weight_keywords(model), data.weights[rows])
+    if data.group_labels is not None and _splits_by_group(model):
+        keywords["groups"] = data.group_labels[rows]
+    model.fit(_features(model, data, rows, rows), data.y[rows], **keywords)
     return model
 
 
