@@ -14,7 +14,7 @@ from biasvar.engine.resampling import Resampler
 from biasvar.engine.splits import Splits
 from biasvar.inputs import check_fits
 from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.rows import flat_rows, set_sizes
+from biasvar.kernels.rows import RowSets, flat_rows, set_sizes
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:
@@ -35,13 +35,17 @@ class HeldOut:
     @classmethod
     def of(cls, batches: Sequence[Splits], data: Dataset) -> "HeldOut":
         """Describe the splits in `list(plan.batches())`."""
-        rows = _joined([flat_rows(splits.test) for splits in batches])
-        offsets = batches[0].test.offsets
-        if len(batches) > 1:
-            offsets = np.concatenate([[0], *(set_sizes(s.test) for s in batches)]).cumsum()
         trained = sum(int(splits.train_sizes.sum()) for splits in batches)
+        return cls.of_tests([splits.test for splits in batches], trained, data)
+
+    @classmethod
+    def of_tests(cls, tests: Sequence[RowSets], trained: int, data: Dataset) -> "HeldOut":
+        """Describe batches of test sets, whose training sets hold `trained` rows in all."""
+        rows, offsets = _joined([flat_rows(sets) for sets in tests]), tests[0].offsets
+        if len(tests) > 1:
+            offsets = np.concatenate([[0], *map(set_sizes, tests)]).cumsum()
         return cls(
-            rows,
+            frozen(rows, np.int64),
             frozen(offsets, np.int64),
             trained / (len(offsets) - 1),
             data.n_rows,
@@ -53,10 +57,22 @@ class HeldOut:
     def n_splits(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def sets(self) -> RowSets:
+        """Each split's test rows."""
+        return RowSets(self.rows, self.offsets[:-1], self.offsets[1:], self.offsets)
+
     @cached_property
     def times_tested(self) -> Ints:
         """How often each row of the data is tested."""
         return np.bincount(self.rows, minlength=self.n_rows)
+
+    @cached_property
+    def tests_rows_once(self) -> bool:
+        """Whether no row is tested twice."""
+        tested = np.zeros(self.n_rows, bool)
+        tested[self.rows] = True
+        return np.count_nonzero(tested) == len(self.rows)
 
     def split_of_each(self) -> Ints:
         return np.repeat(np.arange(self.n_splits), np.diff(self.offsets))
@@ -73,12 +89,14 @@ def pool(
     resampler: Resampler, plan: Plan, responses: Sequence[Response]
 ) -> tuple[HeldOut, list[Pooled]]:
     """Run a plan, and return its test rows with each model's predictions for them."""
-    batches: list[Splits] = []
+    tests: list[RowSets] = []
+    trained = 0
     pieces: list[list[Predictions]] = [[] for _ in resampler.models]
     routes: list[set[str]] = [set() for _ in resampler.models]
     for outcome in resampler.outcomes(plan, responses):
         if 0 in outcome.members:
-            batches.append(outcome.splits)
+            tests.append(outcome.splits.test)
+            trained += int(outcome.splits.train_sizes.sum())
         if outcome.first == 0:
             first_bytes = sum(values.nbytes for values in outcome.predictions.values())
             check_fits(
@@ -96,4 +114,4 @@ def pool(
         )
         for own, used in zip(pieces, routes, strict=True)
     ]
-    return HeldOut.of(batches, resampler.data), pooled
+    return HeldOut.of_tests(tests, trained, resampler.data), pooled

@@ -4,13 +4,33 @@ This is bootstrap bias-corrected cross-validation (BBC-CV): choose on a resample
 scores, and score that choice on the part that the resample left out. Nothing is refitted.
 """
 
-import numpy as np
+import copy
+import itertools
+from typing import Any
 
+import numpy as np
+from sklearn import model_selection
+
+from biasvar.inputs import count_rows
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.threads import single_blas_thread
 
 _ROUNDS = 1000
 _MAX_BLOCKS = 100
+# What these splitters do is known without running them again, which could use up random numbers.
+_NEVER_OVERLAP = (
+    model_selection.GroupKFold,
+    model_selection.KFold,
+    model_selection.LeaveOneOut,
+    model_selection.StratifiedGroupKFold,
+    model_selection.StratifiedKFold,
+)
+_REPEATED = (model_selection.RepeatedKFold, model_selection.RepeatedStratifiedKFold)
+_INDEPENDENT = (
+    model_selection.ShuffleSplit,
+    model_selection.StratifiedShuffleSplit,
+    model_selection.GroupShuffleSplit,
+)
 
 
 def first_within(means: Floats, margin: float) -> Ints:
@@ -52,3 +72,32 @@ def scores_of_choice(
     ).reshape(totals.shape)
     shares = wins / wins.sum(axis=0)
     return sum(share[blocks] * own for share, own in zip(shares, scores, strict=True))
+
+
+def _run_starts(cv: Any, X: Any, y: Any, groups: Any) -> list[int]:
+    """Return the splits that test a row which has been tested since the last such split."""
+    starts, tested = [0], np.zeros(count_rows(X), bool)
+    pairs = copy.deepcopy(cv).split(X, y, groups) if hasattr(cv, "split") else cv
+    for index, (_, test) in enumerate(pairs):
+        if tested[test].any():
+            starts.append(index)
+            tested[:] = False
+        tested[test] = True
+    return starts
+
+
+def disjoint_runs(cv: Any, n_splits: int, X: Any, y: Any, groups: Any) -> list[slice]:
+    """Cut scikit-learn's `cv` into runs of splits that share no test rows, such as its repeats.
+
+    Return none if some split would stand alone, since no other could then choose for it.
+    """
+    if isinstance(cv, _INDEPENDENT):
+        return []
+    if cv is None or np.isscalar(cv) or type(cv) in _NEVER_OVERLAP:
+        starts = [0]
+    elif type(cv) in _REPEATED:
+        starts = list(range(0, n_splits, n_splits // cv.n_repeats))
+    else:
+        starts = _run_starts(cv, X, y, groups)
+    runs = list(itertools.starmap(slice, itertools.pairwise([*starts, n_splits])))
+    return runs if all(run.stop - run.start > 1 for run in runs) else []
