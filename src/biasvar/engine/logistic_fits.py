@@ -1,0 +1,207 @@
+"""Logistic regression on any sets of rows: what `fit` and the compiled route share."""
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, softmax
+
+from biasvar.engine.dataset import Dataset
+from biasvar.inputs import memory_bytes
+from biasvar.kernels import threads
+from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.descent.design import Design, as_design
+from biasvar.kernels.descent.scaling import measure_columns
+from biasvar.kernels.logistic.likelihood import Labelled, Point, Sample
+from biasvar.kernels.logistic.newton import Anchor, fit_smooth
+from biasvar.kernels.logistic.proximal import fit_sparse
+from biasvar.kernels.logistic.search import Fits, Schedule
+from biasvar.kernels.offsets import remove_offsets
+from biasvar.kernels.rows import RowSets, flat_rows, repeat_set, set_sizes
+from biasvar.kernels.table import as_table
+
+# A Hessian that costs less than this many passes over the rows, or seconds, is used from the start.
+_CHEAP_PASSES, _CHEAP_SECONDS = 12, 2e-3
+_MAX_ROUND_STEPS = 50
+# With an L1 penalty, more parameters than this are fitted class by class on working sets.
+_MAX_JOINT_PARAMETERS = 1200
+_CHUNK_SECONDS = 1e-4
+
+
+class LogisticSettings(NamedTuple):
+    l1_ratio: float
+    fit_intercept: bool
+    tol: float
+    max_iter: int
+    class_weights: Floats | None  # One for each class, or None to balance each set's classes.
+
+
+class Training(NamedTuple):
+    """Sets of training rows, with what each one's fits learn from them beforehand."""
+
+    sets: RowSets
+    class_weights: Floats  # Sets × classes.
+    scales: Floats  # Sets × columns. A penalty applies to coef × scale.
+
+
+def probabilities(raw: Floats) -> Floats:
+    """Turn the scores in the last axis into a probability for each class."""
+    return expit(raw * [-1.0, 1.0]) if raw.shape[-1] == 1 else softmax(raw, axis=-1)
+
+
+def as_labelled(X: Any, codes: Ints, n_scores: int, fit_intercept: bool) -> Labelled:
+    """Describe a float64 C-ordered array or CSR matrix, which must be kept alive."""
+    design = as_design(X)
+    chunk_rows = math.ceil(_CHUNK_SECONDS / _row_seconds(X, n_scores))
+    return Labelled(design, as_table(X), codes, n_scores, float(fit_intercept), chunk_rows)
+
+
+def _row_seconds(X: Any, n_scores: int) -> float:
+    """Guess one row's share of a pass that sums the loss and its gradient."""
+    work = X.nnz / X.shape[0] * 1.5 if sparse.issparse(X) else X.shape[1] * 0.3
+    return n_scores * (15.0 + work) * 1e-9
+
+
+def _hessian_seconds(X: Any, n_rows: float, n_scores: int) -> float:
+    n, p = X.shape
+    work = (X.nnz / n + 2) ** 2 if sparse.issparse(X) else p * (0.8 + 0.03 * p)
+    size, n_pairs = n_scores * (p + 1), max(1, n_scores * (n_scores - 1) // 2)
+    return (n_pairs * n_rows * (10.0 + work) + size**2 * (6.0 + 0.012 * size)) * 1e-9
+
+
+class LogisticSolver:
+    """Fits on one data set. Parameters are scores × (columns, then the intercept).
+
+    They apply to `matrix`, which is X less `shift`.
+    """
+
+    def __init__(self, data: Dataset, settings: LogisticSettings, is_scaled: bool = False) -> None:
+        self.data, self.settings, self.is_scaled = data, settings, is_scaled
+        self.n_classes = len(np.asarray(data.classes))
+        self.n_scores = 1 if self.n_classes == 2 else self.n_classes
+        X, self.shift = data.matrix, np.zeros(data.matrix.shape[1])
+        if settings.fit_intercept:
+            X, self.shift = remove_offsets(X, data.weights)
+        self.matrix = X if sparse.issparse(X) else frozen(X)
+        self.labelled = as_labelled(self.matrix, data.codes, self.n_scores, settings.fit_intercept)
+        self.shape = (self.n_scores, X.shape[1] + 1)
+        self.size = math.prod(self.shape)
+        self.all_rows = repeat_set(np.arange(data.n_rows), 1)
+
+    @cached_property
+    def _transposed(self) -> Design:
+        X = self.matrix
+        return as_design(X.T.tocsr() if sparse.issparse(X) else X.T)
+
+    def class_totals(self, sets: RowSets) -> Floats:
+        """Return each set's total sample weight in each class."""
+        rows, count = flat_rows(sets), len(sets.starts)
+        places = self.data.codes[rows]
+        if count > 1:
+            places += np.repeat(np.arange(count) * self.n_classes, set_sizes(sets))
+        weights = None if self.data.weights is None else self.data.weights[rows]
+        return np.bincount(places, weights, count * self.n_classes).reshape(count, -1) * 1.0
+
+    def training(self, sets: RowSets) -> Training:
+        count, class_weights = len(sets.starts), self.settings.class_weights
+        if class_weights is None:
+            totals = self.class_totals(sets)
+            class_weights = totals.mean(axis=1, keepdims=True) / np.where(totals, totals, np.inf)
+        scales = np.ones((count, self.shape[1] - 1))
+        if self.is_scaled:
+            arguments = (self.labelled.X, sets, self.data.row_weights, scales.copy(), scales)
+            seconds = sets.offsets[-1] * _row_seconds(self.matrix, 2)
+            threads.run(measure_columns, *arguments, seconds=seconds)
+        class_weights = frozen(np.broadcast_to(class_weights, (count, self.n_classes)))
+        return Training(sets, class_weights, 1.0 / scales)
+
+    def cold_starts(self, training: Training) -> Floats:
+        """Return each set's best model that ignores X."""
+        starts = np.zeros((len(training.scales), *self.shape))
+        if self.settings.fit_intercept:
+            totals = self.class_totals(training.sets) * training.class_weights
+            logs = np.log(np.maximum(totals, 1e-16 * totals.max(axis=1, keepdims=True)))
+            starts[..., -1] = logs[:, -self.n_scores :] - logs[:, :1]
+        return starts
+
+    def _hessian_passes(self, n_rows: float) -> float:
+        """Return the cost of a Hessian in passes over the rows: 0 if it is slight."""
+        if 40.0 * self.size**2 > 0.25 * memory_bytes():
+            return math.inf
+        seconds = _hessian_seconds(self.matrix, n_rows, self.n_scores)
+        one_pass = n_rows * _row_seconds(self.matrix, self.n_scores) + self.size * 2e-8
+        return seconds / one_pass if seconds > _CHEAP_SECONDS else min(seconds / one_pass, 4.0)
+
+    def is_newton(self, C: float, n_rows: float) -> bool:
+        """Return whether fits on this many rows use whole Hessians from their first step."""
+        if self.settings.l1_ratio > 0.0 and math.inf > C:
+            is_wide = self.shape[1] > max(n_rows, 200) and self.n_scores == 1
+            return self.size <= _MAX_JOINT_PARAMETERS and not is_wide
+        return self._hessian_passes(n_rows) <= _CHEAP_PASSES
+
+    def _schedule(self, C: float, n_rows: float, is_warm: bool) -> Schedule:
+        tol, max_iter, passes = (
+            self.settings.tol,
+            self.settings.max_iter,
+            self._hessian_passes(n_rows),
+        )
+        steps, diagonal_rounds = int(np.clip(passes, 2, _MAX_ROUND_STEPS)), 0
+        is_newton = self.is_newton(C, n_rows)
+        if not is_newton:
+            diagonal_rounds = math.ceil(min(passes / _MAX_ROUND_STEPS, max_iter))
+        if math.isinf(C) and is_newton:
+            steps = min(steps, 3)  # Separation shows from one short round to the next.
+        return Schedule(tol, max_iter, diagonal_rounds, steps, is_warm and is_newton)
+
+    def _anchor(self, tests: RowSets | None, class_weights: Floats) -> Anchor:
+        n_rows, size = (0, 0) if tests is None else (self.data.n_rows, self.size)
+        sample = Sample(self.all_rows.rows, self.data.row_weights, class_weights)
+        point = Point(np.empty(size + 1), np.empty((n_rows, self.n_scores)))
+        return Anchor(sample, tests or self.all_rows, point, np.empty((size, size)))
+
+    def fit(
+        self,
+        training: Training,
+        C: float,
+        starts: Floats,
+        *,
+        is_warm: bool = False,
+        tests: RowSets | None = None,
+    ) -> tuple[Floats, Ints, Ints]:
+        """Return each set's parameters, number of rounds, and ending.
+
+        With `is_warm`, a fit in which its start could show ends as AMBIGUOUS. `tests` says that all
+        starts are alike and that each set is all rows but these, which saves summing the others.
+        """
+        sets, count, ratio = training.sets, len(starts), self.settings.l1_ratio
+        penalties = np.zeros((2, count, *self.shape))
+        penalties[0, ..., :-1] = (ratio / C) * training.scales[:, None]
+        penalties[1, ..., :-1] = ((1.0 - ratio) / C) * training.scales[:, None] ** 2
+        l1, l2 = frozen(penalties.reshape(2, count, -1))
+        thetas, (rounds, endings) = starts.copy(), np.zeros((2, count), np.int64)
+        weights, class_weights = self.data.row_weights, training.class_weights
+        fits = Fits(
+            sets, weights, class_weights, l1, l2, thetas.reshape(count, -1), rounds, endings
+        )
+        n_rows = sets.offsets[-1] / count
+        schedule = self._schedule(C, n_rows, is_warm)
+        # A guess on the high side, so that a fit that turns out long can be interrupted.
+        passes = 25 if self.is_newton(C, n_rows) else 500
+        seconds = passes * count * n_rows * _row_seconds(self.matrix, self.n_scores)
+        if ratio / C > 0.0:
+            XT = None if self.is_newton(C, n_rows) else self._transposed
+            threads.run(fit_sparse, self.labelled, XT, fits, schedule, seconds=seconds)
+        else:
+            anchor = self._anchor(tests if schedule.is_guarded else None, class_weights[0])
+            threads.run(fit_smooth, self.labelled, fits, schedule, anchor, seconds=seconds)
+        if self.n_scores > 1:
+            # Adding the same to all scores changes no probability, so only L1 can prefer a shift.
+            free = slice(-1 if ratio / C > 0.0 else 0, None)
+            thetas[..., free] -= thetas[..., free].mean(axis=1, keepdims=True)
+        return thetas, rounds, endings
+
+    def unshifted(self, theta: Floats) -> tuple[Floats, Floats]:
+        """Return the coefficients and intercepts for X itself."""
+        return theta[:, :-1].copy(), theta[:, -1] - (theta[:, :-1] * self.shift).sum(axis=1)

@@ -1,0 +1,115 @@
+"""The `compiled` route for logistic regression."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from biasvar.engine.descents import class_codes
+from biasvar.engine.learner import Answers, Learner, Predictions, Response
+from biasvar.engine.logistic_fits import LogisticSolver, Training, probabilities
+from biasvar.engine.refit import unanswered
+from biasvar.engine.splits import Splits
+from biasvar.kernels import threads
+from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
+from biasvar.kernels.descent.training import predict_sets
+from biasvar.kernels.logistic.search import AMBIGUOUS, CONVERGED
+from biasvar.kernels.rows import RowSets, select_sets
+
+# Parameters that may be held at once. It matters for wide sparse data under many splits.
+_HELD_VALUES = 2**22
+# A looser tolerance leaves enough of the start in a fit to matter.
+_MAX_WARM_TOL = 1e-3
+_MIN_WARM_ITER = 50
+
+
+def _select(training: Training, chosen: Ints) -> Training:
+    sets, class_weights, scales = training
+    return Training(select_sets(sets, chosen), frozen(class_weights[chosen]), scales[chosen])
+
+
+class LogisticLearner(Learner):
+    """Starts each split from the fit on all rows, or else from its own fit at the last `C`.
+
+    A fit keeps such a start only if it provably converges to the one minimum of its own rows.
+    """
+
+    def __init__(self, solver: LogisticSolver, Cs: Floats) -> None:
+        self._solver, self._Cs = solver, Cs
+        settings = solver.settings
+        self._may_warm = settings.tol <= _MAX_WARM_TOL and settings.max_iter >= _MIN_WARM_ITER
+        self._full_fits: dict[float, Floats | None] = {}
+
+    def _full_fit(self, C: float) -> Floats | None:
+        """Return the parameters on all rows, or None if that fit did not converge."""
+        if C not in self._full_fits:
+            training = self._solver.training(self._solver.all_rows)
+            known = [theta for theta in self._full_fits.values() if theta is not None]
+            thetas, solved = self._fit(training, C, known[-1][None] if known else None, None)
+            self._full_fits[C] = thetas[0] if solved[0] else None
+        return self._full_fits[C]
+
+    def _fit(
+        self, training: Training, C: float, starts: Floats | None, tests: RowSets | None
+    ) -> tuple[Floats, Bools]:
+        """Fit from these starts, and afresh wherever they did not lead to a clear end."""
+        solver = self._solver
+        if starts is None or not self._may_warm:
+            thetas, _, endings = solver.fit(training, C, solver.cold_starts(training))
+            return thetas, endings == CONVERGED
+        thetas, _, endings = solver.fit(training, C, starts, is_warm=True, tests=tests)
+        solved, again = endings == CONVERGED, np.flatnonzero(endings == AMBIGUOUS)
+        if len(again):
+            thetas[again], solved[again] = self._fit(_select(training, again), C, None, None)
+        return thetas, solved
+
+    def _fit_all(self, splits: Splits) -> tuple[Floats, Bools]:
+        """Return splits × scores × models × parameters, and which models × splits are solved."""
+        solver, count = self._solver, len(splits)
+        training, n_rows = solver.training(splits.train), splits.train_sizes.mean()
+        thetas = np.zeros((count, solver.n_scores, len(self._Cs), solver.shape[1]))
+        solved = np.zeros((len(self._Cs), count), bool)
+        if not training.class_weights.all():
+            return thetas, solved
+        # The full fit is a good start for sets that hold most rows, and must be worth its cost.
+        is_near = self._may_warm and n_rows >= 0.6 * splits.n_rows
+        is_near &= count > 2 or bool(self._full_fits)
+        is_subtractable = not splits.listed_train and solver.settings.class_weights is not None
+        previous = None
+        for model in self._Cs.argsort():
+            C = float(self._Cs[model])
+            full = self._full_fit(C) if is_near and solver.is_newton(C, n_rows) else None
+            starts = previous if full is None else np.broadcast_to(full, (count, *full.shape))
+            tests = splits.test if full is not None and is_subtractable else None
+            thetas[:, :, model], solved[model] = self._fit(training, C, starts, tests)
+            previous = thetas[:, :, model] if solved[model].all() else None
+        return thetas, solved
+
+    def _scores(self, splits: Splits) -> tuple[Floats, Bools]:
+        thetas, solved = self._fit_all(splits)
+        design = self._solver.labelled.X
+        raw = np.empty((len(self._Cs), splits.test.offsets[-1], self._solver.n_scores))
+        seconds = raw.size * (10 + len(design.values) / splits.n_rows) * 5e-10
+        threads.run(predict_sets, design, splits.test, frozen(thetas), raw, seconds=seconds)
+        return raw, solved
+
+    def _can_give(self, responses: Sequence[Response]) -> bool:
+        return "score" not in responses or self._solver.n_scores == 1
+
+    @staticmethod
+    def _respond(raw: Floats, responses: Sequence[Response]) -> Predictions:
+        makers = {
+            "proba": probabilities,
+            "score": np.asarray,
+            "predict": lambda raw: class_codes(raw)[..., None].astype(np.float64),
+        }
+        return {response: makers[response](raw) for response in responses}
+
+    @np.errstate(all="ignore")
+    def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
+        if not self._can_give(responses):
+            return unanswered(len(self._Cs), self._solver.data, splits, responses)
+        step = max(_HELD_VALUES // (self._solver.size * (len(self._Cs) + 4)), 4)
+        pieces = [splits.select(slice(i, i + step)) for i in range(0, len(splits), step)]
+        parts = [self._scores(piece) for piece in pieces]
+        raw, solved = (np.concatenate(side, axis=1) for side in zip(*parts, strict=True))
+        return Answers(self._respond(raw, responses), solved)

@@ -1,0 +1,173 @@
+"""Logistic regression."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.class_weight import compute_class_weight
+
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.descents import class_codes
+from biasvar.engine.learner import Learner, Scaling
+from biasvar.engine.logistic_fits import LogisticSettings, LogisticSolver, probabilities
+from biasvar.engine.logistic_learner import LogisticLearner
+from biasvar.estimators.base import Estimator
+from biasvar.inputs import check_choice, check_finite, check_number
+from biasvar.kernels.arrays import Floats
+from biasvar.kernels.linear import linear_predictions
+from biasvar.kernels.logistic.search import SEPARATED, UNFINISHED
+
+
+class LogisticRegression(ClassifierMixin, Estimator):
+    """Binary or multinomial logistic regression, by Newton's method.
+
+    It minimises C Σ w × log loss + l1_ratio ‖coef‖₁ + (1 − l1_ratio) ‖coef‖² / 2. The intercept
+    is not penalised, and the columns need no scaling for it to converge.
+
+    Parameters
+    ----------
+    C : The inverse of the penalty's strength. `np.inf` means no penalty.
+    l1_ratio : 0 for an L2 penalty, 1 for L1, and an elastic net in between.
+    tol : Stop once the Newton decrement has fallen to this share of its first value.
+    fit_intercept : Whether to fit one.
+    class_weight : A dict from label to weight, or "balanced" to give each class the same total.
+    max_iter : The most times that the curvature is measured. Several steps may follow each time.
+    warm_start : Whether `fit` starts from the last fit's coefficients.
+
+    Attributes
+    ----------
+    classes_ : The sorted labels.
+    coef_, intercept_ : One row or value for two classes, and otherwise one for each class.
+    n_iter_ : An array of one number, to be read against `max_iter`.
+    """
+
+    _shared_parameters = ("C",)
+    _accepts_sparse = True
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        l1_ratio: float = 0.0,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        max_iter: int = 100,
+        warm_start: bool = False,
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+
+    def _class_weights(self, classes: np.ndarray) -> Floats | None:
+        if not isinstance(self.class_weight, dict):
+            check_choice("class_weight, if not a dict,", self.class_weight, (None, "balanced"))
+            return None if self.class_weight else np.ones(len(classes))
+        for label, weight in self.class_weight.items():
+            check_number(f"class_weight[{label!r}]", weight, at_least=0)
+        return np.asarray(compute_class_weight(self.class_weight, classes=classes, y=classes))
+
+    def _settings(self, data: Dataset) -> LogisticSettings:
+        """Check the parameters, and that there is something to classify."""
+        if not (isinstance(self.C, float) and math.inf == self.C):
+            check_number("C", self.C, above=0)
+        check_number("l1_ratio", self.l1_ratio, at_least=0, at_most=1)
+        check_number("tol", self.tol, at_least=0)
+        check_number("max_iter", self.max_iter, at_least=1, whole=True)
+        check_choice("fit_intercept", self.fit_intercept, (True, False))
+        check_choice("warm_start", self.warm_start, (True, False))
+        classes = np.asarray(data.classes)
+        if len(classes) < 2:
+            raise ValueError(
+                f"y needs at least 2 classes, but holds only one class: {classes.tolist()[0]!r}."
+            )
+        return LogisticSettings(
+            float(self.l1_ratio),
+            bool(self.fit_intercept),
+            float(self.tol),
+            int(self.max_iter),
+            self._class_weights(classes),
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on dense or sparse X. A whole-number weight equals repeating its row."""
+        data = self._dataset(X, y, sample_weight)
+        solver = LogisticSolver(data, self._settings(data))
+        training = solver.training(solver.all_rows)
+        if not (solver.class_totals(solver.all_rows) * training.class_weights).any():
+            raise ValueError("class_weight and sample_weight leave every row with a weight of 0.")
+        starts = solver.cold_starts(training)
+        if self.warm_start and np.shape(getattr(self, "coef_", ())) == starts[0, :, :-1].shape:
+            starts[0, :, :-1] = self.coef_
+            starts[0, :, -1] = (self.intercept_ + self.coef_ @ solver.shift) * self.fit_intercept
+        thetas, rounds, endings = solver.fit(training, float(self.C), starts)
+        if not np.isfinite(thetas).all():
+            raise ValueError("X holds values so large that their squares overflow.")
+        self.classes_, self.n_iter_ = np.asarray(data.classes), rounds
+        self.coef_, self.intercept_ = solver.unshifted(thetas[0])
+        self._warn(endings[0])
+        return self
+
+    def _warn(self, ending: int) -> None:
+        if ending == SEPARATED:
+            message = (
+                "Some classes are perfectly separated, so with no penalty the best coefficients "
+                "are infinite, and the size of these is arbitrary. Use a finite C."
+            )
+        elif ending == UNFINISHED:
+            message = (
+                f"LogisticRegression had not converged after {self.n_iter_[0]} iteration(s). "
+                "Raise max_iter or tol, or lower C."
+            )
+        else:
+            return
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    @classmethod
+    def _learner(
+        cls, models: Sequence[Self], data: Dataset, scaling: Scaling | None
+    ) -> Learner | None:
+        if data.classes is None or (scaling and scaling.centre and not models[0].fit_intercept):
+            return None
+        try:
+            settings, *_ = [model._settings(data) for model in models]
+            check_finite("X", data.matrix)
+        except ValueError:  # `fit` will say what is wrong.
+            return None
+        solver = LogisticSolver(data, settings, bool(scaling and scaling.scale))
+        return LogisticLearner(solver, np.array([model.C for model in models], np.float64))
+
+    def _scores(self, X: Any) -> Floats:
+        X = self._features(X, reset=False, finite=False)
+        raw = linear_predictions(X, self.coef_, self.intercept_)
+        if not np.isfinite(raw.sum()):
+            check_finite("X", X)
+        return raw
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return each row's score for each class, or the log odds of the second of two."""
+        raw = self._scores(X)
+        return raw[:, 0] if raw.shape[1] == 1 else raw
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's likeliest label."""
+        codes = class_codes(self._scores(X))
+        return self.classes_[codes]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Return each row's probability of each class."""
+        return probabilities(self._scores(X))
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Return the logarithm of `predict_proba`, which stays finite for confident rows."""
+        raw = self._scores(X)
+        return log_expit(raw * [-1.0, 1.0]) if raw.shape[1] == 1 else log_softmax(raw, axis=1)

@@ -1,0 +1,256 @@
+"""A weighted elastic net on more columns than a Gram matrix could hold.
+
+Descent runs on a working set: the columns in use, and those that are closest to entering. A scan
+of all columns then either proves the result or enlarges the set. While the set is small it has a
+Gram matrix, and beyond that each step updates the residual.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.compiling import helper, inlined, uncounted
+from biasvar.kernels.descent.design import Design, column_at, dot, row_span
+from biasvar.kernels.lasso.coordinate import (
+    AMBIGUOUS,
+    CLOSE,
+    EXACT,
+    UNFINISHED,
+    Quadratic,
+    best_coefficient,
+    is_tied,
+    minimise,
+    new_quadratic,
+)
+from biasvar.kernels.parallel import Team, stopped
+from biasvar.kernels.vectors import add_scaled
+
+# Columns whose pull is this share of their threshold join early, which saves scans.
+_NEARLY = 0.93
+_MIN_NEWCOMERS = 32
+
+
+class Regression(NamedTuple):
+    """½ Σ weight × residual² plus the penalty. The intercept is always at its best value."""
+
+    XT: Design  # The transpose: one row for each column.
+    weights: Floats
+    residuals: Floats  # Each times its weight.
+    spare: Floats
+    means: Floats  # All 0 if there is no intercept.
+    norms: Floats  # Σ weight × (x − mean)², or 0 for a constant column.
+    coef: Floats
+    pull: Floats  # Each column's product with `residuals`, at the last scan.
+    l1: Floats
+    l2: Floats
+    members: Ints  # The working set, which is also the order of `inner`'s coordinates.
+    is_member: Ints
+    sizes: Ints  # Of the working set, and of the part of it that is in the Gram matrix.
+    inner: Quadratic
+
+
+@helper
+def new_regression(XT: Design, n_columns: int, capacity: int, positive: bool) -> Regression:
+    """Return a problem of zeros, with a Gram matrix for `capacity` columns."""
+    rows, columns = np.zeros((3, XT.width)), np.zeros((6, n_columns))
+    return Regression(
+        XT,
+        rows[0],
+        rows[1],
+        rows[2],
+        columns[0],
+        columns[1],
+        columns[2],
+        columns[3],
+        columns[4],
+        columns[5],
+        np.zeros(n_columns, np.int64),
+        np.zeros(n_columns, np.int64),
+        np.zeros(2, np.int64),
+        new_quadratic(np.empty((capacity, capacity)), positive),
+    )
+
+
+@inlined
+def _product(XT: Design, j: int, vector: Floats) -> float:
+    start, stop = row_span(XT.starts, XT.width, j)
+    return dot(XT.values[start:stop], XT.columns, start, vector)
+
+
+@inlined
+def _add_weighted(problem: Regression, j: int, factor: float, target: Floats) -> None:
+    XT, weights = problem.XT, problem.weights
+    start, stop = row_span(XT.starts, XT.width, j)
+    values = XT.values[start:stop]
+    for place in range(len(values)):
+        row = column_at(XT.columns, start, place)
+        target[row] += factor * weights[row] * values[place]
+
+
+@uncounted
+def measure(problem: Regression, total_weight: float, has_intercept: bool) -> None:
+    """Find the means and norms, after `weights` has changed."""
+    XT, weights = problem.XT, problem.weights
+    for j in range(len(problem.coef)):
+        mean = _product(XT, j, weights) / total_weight if has_intercept else 0.0
+        start, stop = row_span(XT.starts, XT.width, j)
+        values, norm, stored = XT.values[start:stop], 0.0, 0.0
+        for place in range(len(values)):
+            weight = weights[column_at(XT.columns, start, place)]
+            norm += (weight * (values[place] - mean)) * (values[place] - mean) if weight else 0.0
+            stored += weight
+        norm += (total_weight - stored) * mean * mean
+        problem.means[j] = mean
+        problem.norms[j] = norm if norm > 1e-13 * total_weight * mean * mean else 0.0
+
+
+@uncounted
+def scan(problem: Regression) -> None:
+    """Find every column's pull."""
+    for j in range(len(problem.coef)):
+        problem.pull[j] = _product(problem.XT, j, problem.residuals) if problem.norms[j] else 0.0
+
+
+@uncounted
+def shift_residuals(problem: Regression, members: Ints, coef: Floats) -> None:
+    """Give these columns new coefficients."""
+    level = 0.0
+    for i in range(len(members)):
+        j = members[i]
+        if coef[i] != problem.coef[j]:
+            _add_weighted(problem, j, problem.coef[j] - coef[i], problem.residuals)
+            level += (coef[i] - problem.coef[j]) * problem.means[j]
+            problem.coef[j] = coef[i]
+    add_scaled(problem.residuals, level, problem.weights)
+
+
+@uncounted
+def reset_members(problem: Regression) -> None:
+    """Shrink the working set to the columns in use, and forget its Gram matrix."""
+    size = 0
+    for j in range(len(problem.coef)):
+        problem.is_member[j] = problem.coef[j] != 0.0
+        problem.members[size] = j
+        size += problem.is_member[j]
+    problem.sizes[0], problem.sizes[1], problem.inner.n_members[0] = size, 0, 0
+
+
+@inlined
+def _urgency(problem: Regression, j: int) -> float:
+    """Return an outsider's pull as a share of its threshold."""
+    pull = problem.pull[j] if problem.inner.positive else abs(problem.pull[j])
+    return 0.0 if problem.is_member[j] or pull <= 0.0 else min(pull / problem.l1[j], 1e30)
+
+
+@uncounted
+def _count_above(problem: Regression, bar: float) -> int:
+    count = 0
+    for j in range(len(problem.coef)):
+        count += _urgency(problem, j) > bar
+    return count
+
+
+@uncounted
+def _admit(problem: Regression) -> None:
+    """Add the most urgent outsiders: at most about as many as are in use."""
+    in_use, capacity = 0, len(problem.inner.coef)
+    for i in range(problem.sizes[0]):
+        in_use += problem.coef[problem.members[i]] != 0.0
+    room = max(in_use, _MIN_NEWCOMERS)
+    bar, count = _NEARLY, _count_above(problem, _NEARLY)
+    if problem.sizes[0] + min(count, room) > capacity > 1.5 * in_use:
+        reset_members(problem)
+        room, count = min(room, capacity - in_use), _count_above(problem, bar)
+    factor = 16.0
+    while count > room and factor > 1.001:
+        higher = _count_above(problem, bar * factor)
+        if 2 * higher >= room:
+            bar, count = bar * factor, higher
+        else:
+            factor = np.sqrt(factor)
+    for j in range(len(problem.coef)):
+        if _urgency(problem, j) > bar:
+            problem.members[problem.sizes[0]], problem.is_member[j] = j, 1
+            problem.sizes[0] += 1
+
+
+@uncounted
+def _descend_on_gram(
+    team: Team, problem: Regression, enough: float, max_sweeps: int
+) -> tuple[int, int]:
+    inner, members, size = problem.inner, problem.members, problem.sizes[0]
+    for i in range(problem.sizes[1], size):
+        j = members[i]
+        for row in range(len(problem.spare)):
+            problem.spare[row] = -problem.means[j] * problem.weights[row]
+        _add_weighted(problem, j, 1.0, problem.spare)
+        for k in range(i):
+            inner.gram[i, k] = inner.gram[k, i] = _product(problem.XT, members[k], problem.spare)
+        inner.gram[i, i] = problem.norms[j]
+    problem.sizes[1] = size
+    for i in range(size):
+        j = members[i]
+        if inner.l2[i] != problem.l2[j]:
+            inner.n_members[0] = 0
+        inner.coef[i], inner.pull[i] = problem.coef[j], problem.pull[j]
+        inner.l1[i], inner.l2[i] = problem.l1[j], problem.l2[j]
+    result = minimise(team, inner, size, enough, max_sweeps)
+    shift_residuals(problem, members[:size], inner.coef)
+    return result
+
+
+@uncounted
+def _descend_on_residuals(
+    team: Team, problem: Regression, total_weight: float, enough: float, max_sweeps: int
+) -> tuple[int, int]:
+    # Centring would make each update dense, so the intercept's change is applied at the end.
+    level, sweeps, ending, is_thorough = 0.0, 0, UNFINISHED, True
+    while sweeps < max_sweeps and ending == UNFINISHED and not stopped(team):
+        gain = 0.0
+        for j in problem.members[: problem.sizes[0]]:
+            old, norm = problem.coef[j], problem.norms[j]
+            if old == 0.0 and not is_thorough:
+                continue
+            pull = _product(problem.XT, j, problem.residuals)
+            pull += level * total_weight * problem.means[j]
+            l1, l2 = problem.l1[j], problem.l2[j]
+            new = best_coefficient(old, pull, norm, l1, l2, problem.inner.positive)
+            if new != old:
+                _add_weighted(problem, j, old - new, problem.residuals)
+                level += (new - old) * problem.means[j]
+                gain += norm * (new - old) * (new - old)
+                problem.coef[j] = new
+        sweeps += 1
+        ending = CLOSE if is_thorough and gain <= enough else UNFINISHED
+        is_thorough = gain <= enough or sweeps % 5 == 0
+    add_scaled(problem.residuals, level, problem.weights)
+    return sweeps, ending
+
+
+@uncounted
+def descend(
+    team: Team, problem: Regression, total_weight: float, enough: float, max_sweeps: int
+) -> tuple[int, int]:
+    """Like `minimise`. `pull` must be up to date, and is left so."""
+    used = 0
+    while True:
+        _admit(problem)
+        # While many columns wait outside, there is no point in finishing.
+        is_rough = _count_above(problem, 1.0) > 0
+        bar = max(enough, 1e4 * enough * is_rough)
+        if problem.sizes[0] <= len(problem.inner.coef):
+            sweeps, ending = _descend_on_gram(team, problem, bar, max_sweeps - used)
+        else:
+            sweeps, ending = _descend_on_residuals(
+                team, problem, total_weight, bar, max_sweeps - used
+            )
+        used += sweeps
+        scan(problem)
+        is_finished = ending != CLOSE or not is_rough
+        if ending == UNFINISHED or (is_finished and _count_above(problem, 1.0 + 1e-11) == 0):
+            break
+    for j in range(len(problem.coef) if ending == EXACT else 0):
+        if is_tied(problem.coef[j], problem.pull[j], problem.l1[j], problem.l2[j]):
+            return used, AMBIGUOUS
+    return used, ending

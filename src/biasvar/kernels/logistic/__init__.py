@@ -1,0 +1,1 @@
+"""Logistic regression: its likelihood, and the solvers for smooth and L1 penalties."""

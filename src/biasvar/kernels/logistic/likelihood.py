@@ -1,0 +1,205 @@
+"""The log loss of a linear model on some rows, with its gradient and Hessian.
+
+Parameters are one flat vector: for each score, a weight for each column and then the intercept.
+Two classes have one score, and more have one each. Rows are summed in chunks that depend on the
+data alone, so the number of threads changes nothing.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.compiling import helper, inlined, uncounted
+from biasvar.kernels.descent.design import Design, dot, row_span
+from biasvar.kernels.losses import LOG, Loss, loss_curvature, loss_slope, loss_value, softmax
+from biasvar.kernels.native import cython
+from biasvar.kernels.parallel import Team, for_each
+from biasvar.kernels.table import Table
+from biasvar.kernels.vectors import add_row, add_scaled
+
+_BLOCK_ROWS = 64
+_MAX_CHUNKS = 8
+LOG_LOSS = Loss(LOG)
+
+
+class Labelled(NamedTuple):
+    """The data that every fit shares."""
+
+    X: Design
+    table: Table  # The same matrix, for the moment kernel.
+    codes: Ints
+    n_scores: int
+    bias: float  # The value of the intercept's column: 1, or 0 if there is none.
+    chunk_rows: int  # Fewer rows than this are not worth a thread.
+
+
+class Sample(NamedTuple):
+    """The rows of one fit."""
+
+    rows: Ints
+    weights: Floats  # By row number.
+    class_weights: Floats
+
+
+class Point(NamedTuple):
+    """The likelihood at some parameters."""
+
+    sums: Floats  # The gradient, and then the loss.
+    # Row number × score: what the Hessian is made of. That is p(1 − p) for two classes, and the
+    # probabilities for more.
+    bends: Floats
+
+
+@inlined
+def row_weight(data: Labelled, sample: Sample, row: int) -> float:
+    return sample.weights[row] * sample.class_weights[data.codes[row]]
+
+
+@inlined
+def _count_chunks(data: Labelled, sample: Sample, most: int) -> int:
+    count = len(sample.rows) // data.chunk_rows
+    return max(1, min(count - count % 2, most))
+
+
+@uncounted
+def _sum_block(
+    data: Labelled, sample: Sample, rows: Ints, theta: Floats, raw: Floats, out: Point
+) -> None:
+    X, n_scores, width = data.X, data.n_scores, data.X.width + 1
+    for k in range(n_scores):
+        coef = theta[k * width : (k + 1) * width]
+        for i in range(len(rows)):
+            start, stop = row_span(X.starts, X.width, rows[i])
+            raw[i, k] = dot(X.values[start:stop], X.columns, start, coef) + coef[X.width]
+    loss = 0.0
+    for i in range(len(rows)):
+        row, scores = rows[i], raw[i]
+        weight, code = row_weight(data, sample, row), data.codes[row]
+        if weight == 0.0:  # Such a row may be corrupt.
+            for k in range(n_scores):
+                scores[k] = out.bends[row, k] = 0.0
+        elif n_scores == 1:
+            loss += weight * loss_value(LOG_LOSS, float(code), scores[0])
+            slope = loss_slope(LOG_LOSS, float(code), scores[0])
+            scores[0], out.bends[row, 0] = weight * slope, loss_curvature(LOG_LOSS, slope)
+        else:
+            own = scores[code]
+            loss += weight * (softmax(scores, scores) - own)
+            missed = 0.0
+            for k in range(n_scores):
+                out.bends[row, k] = scores[k]
+                scores[k] *= weight * (k != code)
+                missed += scores[k]
+            scores[code] = -missed  # p − 1 would lose the digits of a confident row.
+    out.sums[len(theta)] += loss
+    for k in range(n_scores):
+        gradient, total = out.sums[k * width : (k + 1) * width], 0.0
+        for i in range(len(rows)):
+            start, stop = row_span(X.starts, X.width, rows[i])
+            add_row(X.values[start:stop], X.columns, start, raw[i, k], gradient)
+            total += raw[i, k]
+        gradient[X.width] += data.bias * total
+
+
+@helper
+def _sum_chunk(
+    chunk: int, data: Labelled, sample: Sample, theta: Floats, parts: Floats, bends: Floats
+) -> None:
+    count, raw = len(sample.rows), np.zeros((_BLOCK_ROWS, data.n_scores))
+    last = (chunk + 1) * count // len(parts)
+    for first in range(chunk * count // len(parts), last, _BLOCK_ROWS):
+        rows = sample.rows[first : min(first + _BLOCK_ROWS, last)]
+        _sum_block(data, sample, rows, theta, raw, Point(parts[chunk], bends))
+
+
+@helper
+def evaluate(team: Team, data: Labelled, sample: Sample, theta: Floats, out: Point) -> None:
+    """Sum the loss and its gradient."""
+    # The spare columns keep threads off each other's cache lines.
+    parts = np.zeros((_count_chunks(data, sample, _MAX_CHUNKS), len(theta) + 16))
+    for_each(team, _sum_chunk, len(parts), (data, sample, theta, parts, out.bends))
+    for j in range(len(out.sums)):
+        out.sums[j] = 0.0
+    for chunk in range(len(parts)):
+        add_scaled(out.sums, 1.0, parts[chunk])
+
+
+@inlined
+def _class_pair(pair: int) -> tuple[int, int]:
+    """Number the pairs (1, 0), (2, 0), (2, 1), (3, 0)..."""
+    high = 1
+    while pair >= high:
+        pair -= high
+        high += 1
+    return high, pair
+
+
+@helper
+def _weighted_gram(data: Labelled, columns: Any, rows: Ints, weights: Floats, out: Floats) -> None:
+    """Write the lower triangle of Σ w zzᵀ, for z = (x, bias), to a flat square of zeros."""
+    X, p = data.X, data.X.width
+    if columns is None:
+        moments = np.zeros((p + 2, p))
+        mean, offset = moments[p], moments[p + 1]
+        total = cython(
+            "accumulate_moments",
+            (data.table, None, rows, len(rows), weights, mean, offset, moments),
+        )
+        for i in range(p):
+            mean[i] += offset[i]
+            for j in range(i + 1):
+                out[i * (p + 1) + j] = moments[i, j] + total * mean[i] * mean[j]
+            out[p * (p + 1) + i] = data.bias * total * mean[i]
+        out[p * (p + 2)] = data.bias * total
+    if columns is not None:
+        for row in rows:
+            start, stop = row_span(X.starts, p, row)
+            for place in range(start, stop):
+                line = out[np.int64(columns[place]) * (p + 1) :]
+                factor = weights[row] * X.values[place]
+                add_row(X.values[start : place + 1], columns, start, factor, line)
+            bias = data.bias * weights[row]
+            add_row(X.values[start:stop], columns, start, bias, out[p * (p + 1) :])
+            out[p * (p + 2)] += bias
+
+
+@helper
+def _gram_chunk(
+    task: int, data: Labelled, sample: Sample, bends: Floats, n_chunks: int, grams: Floats
+) -> None:
+    chunk, count = task % n_chunks, len(sample.rows)
+    high, low = _class_pair(task // n_chunks)
+    rows = sample.rows[chunk * count // n_chunks : (chunk + 1) * count // n_chunks]
+    weights = np.empty(len(bends))
+    for row in rows:
+        other = bends[row, high] if data.n_scores > 1 else 1.0
+        weights[row] = row_weight(data, sample, row) * bends[row, low] * other
+    _weighted_gram(data, data.X.columns, rows, weights, grams[task])
+
+
+@helper
+def fill_hessian(team: Team, data: Labelled, sample: Sample, bends: Floats, out: Floats) -> None:
+    """Write the whole symmetric Hessian.
+
+    With many classes it is the sum, over pairs k and l, of (eₖ − eₗ)(eₖ − eₗ)ᵀ ⊗ Σ w pₖpₗ zzᵀ.
+    """
+    width, n_pairs = data.X.width + 1, max(1, data.n_scores * (data.n_scores - 1) // 2)
+    n_chunks = _count_chunks(data, sample, 2 if n_pairs > 1 or width > 256 else _MAX_CHUNKS)
+    n_chunks = n_chunks if n_pairs < _MAX_CHUNKS else 1
+    grams = np.zeros((n_pairs * n_chunks, width * width))
+    for_each(team, _gram_chunk, len(grams), (data, sample, bends, n_chunks, grams))
+    for i in range(len(out)):
+        for j in range(len(out)):
+            out[i, j] = 0.0
+    for task in range(len(grams)):
+        high, low = _class_pair(task // n_chunks)
+        high, low = high * width, low * width
+        for i in range(width):
+            for j in range(width):
+                value = grams[task, max(i, j) * width + min(i, j)]
+                out[low + i, low + j] += value
+                if data.n_scores > 1:
+                    out[high + i, high + j] += value
+                    out[high + i, low + j] -= value
+                    out[low + i, high + j] -= value

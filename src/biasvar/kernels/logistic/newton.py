@@ -1,0 +1,254 @@
+"""Logistic regression with an L2 penalty or none.
+
+Each round measures the curvature, and then takes L-BFGS steps that start from it, for about as
+long as measuring it took. The curvature is the Hessian, so that the columns' units and
+correlations do not matter, or its diagonal for as long as the Hessian is not worth its cost.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats
+from biasvar.kernels.compiling import helper, kernel, uncounted
+from biasvar.kernels.descent.design import column_at, row_span
+from biasvar.kernels.logistic.likelihood import (
+    Labelled,
+    Point,
+    Sample,
+    evaluate,
+    fill_hessian,
+    row_weight,
+)
+from biasvar.kernels.logistic.search import (
+    AMBIGUOUS,
+    CONVERGED,
+    NEGLIGIBLE,
+    SEPARATED,
+    STEADY,
+    STILL,
+    UNFINISHED,
+    Fits,
+    Schedule,
+    Search,
+    copy_bends,
+    drift,
+    line_search,
+    new_search,
+)
+from biasvar.kernels.native import fortran
+from biasvar.kernels.parallel import Team, alone, for_each, stopped
+from biasvar.kernels.rows import RowSets, rows_of
+from biasvar.kernels.vectors import add_scaled, inner, set_scaled
+
+_MEMORY = 10
+_DAMPING = 1e-12
+# With a smaller share of a column left unexplained by the others, a start could outlast the fit.
+_MIN_PIVOT = 1e-8
+
+
+class Anchor(NamedTuple):
+    """The likelihood of all rows at the common start, from which each fit subtracts its test rows.
+
+    It is filled in here. With an empty Hessian, each fit sums its own rows instead.
+    """
+
+    sample: Sample
+    tests: RowSets
+    point: Point
+    hessian: Floats
+
+
+@helper
+def _factorise(data: Labelled, l2: Floats, hessian: Floats, reference: Floats) -> float:
+    """Add the penalty and factorise in place. Return the least pivot, relative to the reference."""
+    size, width = len(hessian), data.X.width + 1
+    diagonal, info = np.empty(size), np.empty(1, np.int32)
+    for j in range(size):
+        diagonal[j] = hessian[j, j] + l2[j] if hessian[j, j] + l2[j] > 0.0 else 1.0
+    if data.n_scores > 1:
+        diagonal[width - 1] *= 2.0  # Shifting all intercepts alike changes nothing: this pins one.
+    damping = _DAMPING
+    while damping < 1e3:
+        for i in range(size):
+            # An undamped intercept takes all of a constant column's part.
+            is_spared = i % width == width - 1 and damping == _DAMPING
+            hessian[i, i] = diagonal[i] * (1.0 if is_spared else 1.0 + damping)
+            for j in range(i if damping > _DAMPING else 0):
+                hessian[i, j] = hessian[j, i]
+        fortran("dpotrf", ("U", size, hessian, size, info))
+        if info[0] == 0:
+            break
+        damping *= 100.0
+    least = 1.0 if damping == _DAMPING else 0.0
+    for j in range(size):
+        if data.bias or j % width < width - 1:
+            scale = max(diagonal[j], reference[j, j] if len(reference) else 0.0)
+            is_free = l2[j] == 0.0 and diagonal[j] == 1.0
+            least = min(least, 0.0 if is_free else hessian[j, j] * hessian[j, j] / scale)
+    return least
+
+
+@uncounted
+def _fill_diagonal(data: Labelled, search: Search, means: Floats, diagonal: Floats) -> None:
+    """Write the columns' means and the curvature around them, as an average over the scores."""
+    X, total = data.X, 1e-300
+    for j in range(X.width):
+        means[j] = diagonal[j] = 0.0
+    for row in search.sample.rows:
+        bend = 0.0
+        for k in range(data.n_scores):
+            value = search.point.bends[row, k]
+            bend += value if data.n_scores == 1 else value * (1.0 - value) / (data.n_scores - 1)
+        bend *= row_weight(data, search.sample, row)
+        total += bend
+        start, stop = row_span(X.starts, X.width, row)
+        values = X.values[start:stop]
+        for place in range(len(values)):
+            column = column_at(X.columns, start, place)
+            means[column] += bend * values[place]
+            diagonal[column] += bend * values[place] * values[place]
+    for j in range(X.width):
+        means[j] *= data.bias / total
+        spread = max(diagonal[j] - total * means[j] * means[j], _MIN_PIVOT * diagonal[j])
+        diagonal[j] = spread + search.l2[j] if spread + search.l2[j] > 0.0 else 1.0
+    diagonal[X.width] = total
+
+
+@uncounted
+def _divide(curvature: Floats, is_hessian: bool, vector: Floats) -> None:
+    """Multiply by the inverse of a factorised Hessian, or of a diagonal and its means."""
+    size, p = len(vector), curvature.shape[1] - 1
+    if is_hessian:
+        fortran("dtrsv", ("U", "T", "N", size, curvature, size, vector, 1))
+        fortran("dtrsv", ("U", "N", "N", size, curvature, size, vector, 1))
+        return
+    means, diagonal = curvature[0], curvature[1]
+    for first in range(0, size, p + 1):
+        part = vector[first : first + p + 1]
+        level, shift = part[p], 0.0
+        for j in range(p):
+            part[j] = (part[j] - means[j] * level) / diagonal[j]
+            shift += means[j] * part[j]
+        part[p] = level / diagonal[p] - shift
+
+
+@uncounted
+def _find_direction(
+    search: Search, curvature: Floats, is_hessian: bool, gradient: Floats, past: Floats, count: int
+) -> None:
+    """The two loops of L-BFGS. Rows of `past` are steps and gradient changes in turn, then room."""
+    direction, size, shares = search.direction, len(search.theta), past[2 * _MEMORY]
+    oldest = max(0, count - _MEMORY)
+    set_scaled(direction, -1.0, gradient)
+    for age in range(count - 1, oldest - 1, -1):
+        slot = age % _MEMORY
+        step, change = past[2 * slot], past[2 * slot + 1]
+        shares[slot] = inner(direction, step) / step[size]
+        add_scaled(direction, -shares[slot], change)
+    _divide(curvature, is_hessian, direction)
+    if count:
+        slot = (count - 1) % _MEMORY
+        set_scaled(search.trial, 1.0, past[2 * slot + 1])
+        _divide(curvature, is_hessian, search.trial)
+        scale = past[2 * slot, size] / inner(search.trial, past[2 * slot + 1])
+        set_scaled(direction, scale, direction)
+    for age in range(oldest, count):
+        slot = age % _MEMORY
+        step, change = past[2 * slot], past[2 * slot + 1]
+        add_scaled(direction, shares[slot] - inner(direction, change) / step[size], step)
+
+
+@uncounted
+def _remember(
+    search: Search, length: float, gradient: Floats, step: Floats, change: Floats
+) -> bool:
+    """Update the gradient, and record the step. Return whether it curves upwards, as it should."""
+    product = 0.0
+    for j in range(len(gradient)):
+        slope = search.point.sums[j] + search.l2[j] * search.theta[j]
+        step[j], change[j], gradient[j] = length * search.direction[j], slope - gradient[j], slope
+        product += step[j] * change[j]
+    step[len(gradient)] = product
+    return product > 0.0
+
+
+@helper
+def _fit(
+    index: int, team: Team, data: Labelled, fits: Fits, schedule: Schedule, anchor: Anchor
+) -> None:
+    search = new_search(data, fits, index)
+    sample, point, size = search.sample, search.point, len(search.theta)
+    is_anchored = len(anchor.hessian) > 0
+    past, gradient = np.zeros((2 * _MEMORY + 1, size + _MEMORY)), np.empty(size)
+    curvature = np.empty((2, data.X.width + 1))
+    if is_anchored:
+        sample = Sample(rows_of(anchor.tests, index), sample.weights, sample.class_weights)
+    evaluate(team, data, sample, search.theta, point)
+    first, is_separated, ending = 0.0, False, UNFINISHED
+    for number in range(schedule.max_rounds):
+        fits.rounds[index], is_hessian = number + 1, number >= schedule.diagonal_rounds
+        if number == schedule.diagonal_rounds:
+            curvature = np.empty((size, size))
+        if is_hessian:
+            fill_hessian(team, data, sample, point.bends, curvature)
+            if is_anchored and number == 0:
+                sample = search.sample
+                copy_bends(sample.rows, anchor.point.bends, point.bends)
+                for i in range(size + 1):
+                    point.sums[i] = anchor.point.sums[i] - point.sums[i]
+                    for j in range(size if i < size else 0):
+                        curvature[i, j] = anchor.hessian[i, j] - curvature[i, j]
+            pivot = _factorise(data, search.l2, curvature, anchor.hessian)
+            if schedule.is_guarded and number == 0 and not pivot > _MIN_PIVOT:
+                ending = AMBIGUOUS
+                break
+            copy_bends(sample.rows, point.bends, search.old_bends)
+        else:
+            _fill_diagonal(data, search, curvature[0], curvature[1])
+        _remember(search, 0.0, gradient, past[0], past[1])
+        opening, count = 0.0, np.int64(0)
+        for step in range(schedule.steps + 1):
+            _find_direction(search, curvature, is_hessian, gradient, past, count)
+            promise = -inner(gradient, search.direction)
+            decrement = math.sqrt(abs(promise) / search.total_weight)
+            first, opening = first or decrement, opening or decrement
+            is_small, is_last = decrement <= schedule.tol * min(first, 1.0), step == schedule.steps
+            is_done = decrement <= NEGLIGIBLE or (is_small and not is_hessian)
+            if is_hessian and step and (is_small or is_last):
+                change = drift(search)
+                is_done = is_done or change <= (STEADY if is_small else STILL)
+                # The objective has stopped falling, yet some rows keep gaining confidence.
+                is_separated = opening < 1e-3 and (
+                    is_separated or (opening < 1e-4 and change > STEADY)
+                )
+            if is_done:
+                add_scaled(search.theta, 1.0, search.direction)
+                ending = CONVERGED
+            if is_done or is_last or stopped(team):
+                break
+            length = line_search(team, data, search, promise)
+            if length == 0.0:
+                evaluate(team, data, sample, search.theta, point)
+                break
+            slot = 2 * (count % _MEMORY)
+            count = (
+                count + 1 if _remember(search, length, gradient, past[slot], past[slot + 1]) else 0
+            )
+        if ending == CONVERGED or stopped(team) or not math.isfinite(first):
+            break
+    is_perfect = point.sums[size] < 1e-6 * search.total_weight
+    is_unbounded = search.l2[0] == 0.0 and (is_separated or is_perfect)
+    fits.endings[index] = SEPARATED if is_unbounded and ending != AMBIGUOUS else ending
+
+
+@kernel
+def fit_smooth(team: Team, data: Labelled, fits: Fits, schedule: Schedule, anchor: Anchor) -> None:
+    """Minimise each fit's loss plus Σ l2ⱼθⱼ²/2."""
+    if len(anchor.hessian):
+        evaluate(team, data, anchor.sample, fits.thetas[0], anchor.point)
+        fill_hessian(team, data, anchor.sample, anchor.point.bends, anchor.hessian)
+    count = len(fits.thetas)
+    within = team if count == 1 else alone(team)
+    for_each(team, _fit, count, (within, data, fits, schedule, anchor))

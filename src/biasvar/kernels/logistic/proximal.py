@@ -1,0 +1,162 @@
+"""Logistic regression with an L1 part in its penalty.
+
+Each round minimises the loss's quadratic approximation plus the penalty, which is a lasso. With few
+parameters that uses the whole Hessian. With many, each class is a weighted lasso of its own.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from biasvar.kernels.compiling import helper, kernel, uncounted
+from biasvar.kernels.descent.design import dot, row_span
+from biasvar.kernels.lasso.coordinate import EXACT, minimise, new_quadratic
+from biasvar.kernels.lasso.working_set import (
+    Regression,
+    descend,
+    measure,
+    new_regression,
+    reset_members,
+    scan,
+)
+from biasvar.kernels.logistic.likelihood import (
+    LOG_LOSS,
+    Labelled,
+    evaluate,
+    fill_hessian,
+    row_weight,
+)
+from biasvar.kernels.logistic.search import (
+    AMBIGUOUS,
+    CONVERGED,
+    NEGLIGIBLE,
+    STEADY,
+    STILL,
+    UNFINISHED,
+    Fits,
+    Schedule,
+    Search,
+    copy_bends,
+    drift,
+    line_search,
+    new_search,
+)
+from biasvar.kernels.losses import loss_slope
+from biasvar.kernels.parallel import Team, alone, for_each, stopped
+from biasvar.kernels.vectors import add_scaled
+
+_MAX_SWEEPS = 1000
+_GRAM_COLUMNS = 256
+
+
+@helper
+def _joint_direction(team: Team, data: Labelled, search: Search, enough: float) -> bool:
+    """Find the direction from the whole Hessian. Return whether it is the only one."""
+    size, last = len(search.theta), data.X.width
+    problem = new_quadratic(np.empty((size, size)), np.bool_(False))
+    fill_hessian(team, data, search.sample, search.point.bends, problem.gram)
+    if data.n_scores > 1:
+        problem.gram[last, last] *= 2.0  # Shifting all intercepts alike changes nothing: pin one.
+    for j in range(size):
+        problem.coef[j], problem.pull[j] = search.theta[j], -search.point.sums[j]
+        problem.l1[j], problem.l2[j] = search.l1[j], search.l2[j]
+    ending = minimise(team, problem, size, enough, np.int64(_MAX_SWEEPS))[1]
+    for j in range(size):
+        search.direction[j] = problem.coef[j] - search.theta[j]
+    return ending == EXACT
+
+
+@uncounted
+def _weigh_rows(data: Labelled, search: Search, k: int, problem: Regression) -> tuple[float, float]:
+    """Set up one score's weighted lasso. Return its total weight, and its intercept's change."""
+    X, total, pull = data.X, 0.0, 0.0
+    for row in range(len(data.codes)):
+        problem.weights[row] = problem.residuals[row] = 0.0
+    for row in search.sample.rows:
+        weight, bend = row_weight(data, search.sample, row), search.point.bends[row, k]
+        if weight == 0.0:
+            continue
+        if data.n_scores == 1:
+            start, stop = row_span(X.starts, X.width, row)
+            raw = dot(X.values[start:stop], X.columns, start, search.theta) + search.theta[X.width]
+            slope = loss_slope(LOG_LOSS, float(data.codes[row]), raw)
+        else:
+            slope, bend = bend - (data.codes[row] == k), bend * (1.0 - bend)
+        problem.weights[row] += weight * max(bend, 1e-30)
+        problem.residuals[row] -= weight * slope
+        total, pull = total + weight * max(bend, 1e-30), pull - weight * slope
+    level = data.bias * pull / total
+    add_scaled(problem.residuals, -level, problem.weights)
+    return total, level
+
+
+@helper
+def _classwise_direction(
+    team: Team, data: Labelled, XT: Any, search: Search, enough: float
+) -> None:
+    p = data.X.width
+    problem = new_regression(XT, p, min(p, _GRAM_COLUMNS), np.bool_(False))
+    for k in range(data.n_scores):
+        first = k * (p + 1)
+        total, level = _weigh_rows(data, search, k, problem)
+        measure(problem, total, data.bias != 0.0)
+        for j in range(p):
+            problem.coef[j] = search.theta[first + j] if problem.norms[j] else 0.0
+            problem.l1[j], problem.l2[j] = search.l1[first + j], search.l2[first + j]
+        reset_members(problem)
+        scan(problem)
+        descend(team, problem, total, enough, np.int64(_MAX_SWEEPS))
+        for j in range(p):
+            search.direction[first + j] = problem.coef[j] - search.theta[first + j]
+            level -= problem.means[j] * search.direction[first + j]
+        search.direction[first + p] = level
+
+
+@uncounted
+def _promise(search: Search) -> float:
+    """Return the fall of the objective along the direction, were the loss linear."""
+    fall = 0.0
+    for j in range(len(search.theta)):
+        old, step = search.theta[j], search.direction[j]
+        sign = math.copysign(1.0, old)
+        growth = sign * step if sign * (old + step) >= 0.0 else abs(old + step) - abs(old)
+        fall -= (search.point.sums[j] + search.l2[j] * old) * step + search.l1[j] * growth
+    return fall
+
+
+@helper
+def _fit(index: int, team: Team, data: Labelled, XT: Any, fits: Fits, schedule: Schedule) -> None:
+    search = new_search(data, fits, index)
+    evaluate(team, data, search.sample, search.theta, search.point)
+    first, promise, is_unique = 0.0, 1e-2 * search.total_weight, True
+    fits.endings[index] = UNFINISHED
+    for number in range(schedule.max_rounds):
+        fits.rounds[index], enough = number + 1, 1e-5 * abs(promise)
+        if XT is None:
+            is_unique = _joint_direction(team, data, search, enough)
+        if XT is not None:
+            _classwise_direction(team, data, XT, search, enough)
+        promise = _promise(search)
+        decrement = math.sqrt(abs(promise) / search.total_weight)
+        first = first or decrement
+        is_small = decrement <= schedule.tol * min(first, 1.0)
+        change = drift(search) if number else math.inf
+        if decrement <= NEGLIGIBLE or change <= (STEADY if is_small else STILL):
+            add_scaled(search.theta, 1.0, search.direction)
+            fits.endings[index] = AMBIGUOUS if schedule.is_guarded and not is_unique else CONVERGED
+            return
+        copy_bends(search.sample.rows, search.point.bends, search.old_bends)
+        if stopped(team) or line_search(team, data, search, promise) == 0.0:
+            return
+
+
+@kernel
+def fit_sparse(team: Team, data: Labelled, XT: Any, fits: Fits, schedule: Schedule) -> None:
+    """Minimise each fit's loss plus Σ l1ⱼ|θⱼ| + l2ⱼθⱼ²/2.
+
+    `XT` is the `Design` of X's transpose, or None to use the whole Hessian.
+    """
+    count = len(fits.thetas)
+    within = team if count == 1 else alone(team)
+    for_each(team, _fit, count, (within, data, XT, fits, schedule))
