@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from biasvar.kernels.arrays import Floats, frozen
+from biasvar.kernels.arrays import Floats, Ints, frozen
 
 _CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ALWAYS_FITS_BYTES = 2**27
+_MISSING = {"None", "nan", "np.float64(nan)", "<NA>", "NaT"}
 
 
 def count_rows(values: Any) -> int:
@@ -65,6 +66,29 @@ def check_weights(sample_weight: Any, n_rows: int, other: str = "X") -> Floats |
     if not weights.any():
         raise ValueError("sample_weight is zero in every row; at least one must be non-zero.")
     return weights
+
+
+def encode_labels(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
+    """Return the distinct labels in order, and each row's position among them."""
+    check_finite(name, labels)
+    if labels.dtype == object:
+        return _encode_objects(name, labels)
+    distinct = np.unique(labels)
+    return distinct, frozen(np.searchsorted(distinct, labels), np.int64)
+
+
+def _encode_objects(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
+    """Hash the labels, since sorting Python objects is slow."""
+    seen: dict[Any, int] = {}
+    codes = np.array([seen.setdefault(label, len(seen)) for label in labels])
+    for label, code in seen.items():
+        if not isinstance(label, str) and repr(label) in _MISSING:
+            raise ValueError(f"{name} has no value at row {np.argmax(codes == code)} (from 0).")
+    try:
+        distinct, ranks = np.unique(np.fromiter(seen, object), return_inverse=True)
+    except TypeError as error:
+        raise ValueError(f"{name} mixes labels of different types: {error}.") from error
+    return distinct, frozen(ranks[codes], np.int64)
 
 
 def check_number(

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from biasvar.inputs import check_finite, check_length, check_weights, count_rows
+from biasvar.inputs import check_finite, check_length, check_weights, count_rows, encode_labels
 from biasvar.kernels.arrays import Floats, Ints, frozen
 
 _NUMERIC_KINDS = "fiub"
-_MISSING = {"None", "nan", "np.float64(nan)", "<NA>", "NaT"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +41,7 @@ class Dataset:
     @cached_property
     def groups(self) -> Ints | None:
         """Each row's group, numbered from 0."""
-        return None if self.group_labels is None else _encode("groups", self.group_labels)[1]
+        return None if self.group_labels is None else encode_labels("groups", self.group_labels)[1]
 
     @cached_property
     def row_weights(self) -> Floats:
@@ -93,32 +92,10 @@ def numeric_matrix(X: Any) -> Any:
     return matrix if is_ready else matrix.astype(np.float64)
 
 
-def _encode(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
-    check_finite(name, labels)
-    if labels.dtype == object:
-        return _encode_objects(name, labels)
-    distinct = np.unique(labels)
-    return distinct, frozen(np.searchsorted(distinct, labels), np.int64)
-
-
-def _encode_objects(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
-    """Hash the labels, since sorting Python objects is slow."""
-    seen: dict[Any, int] = {}
-    codes = np.array([seen.setdefault(label, len(seen)) for label in labels])
-    for label, code in seen.items():
-        if not isinstance(label, str) and repr(label) in _MISSING:
-            raise ValueError(f"{name} has no value at row {np.argmax(codes == code)} (from 0).")
-    try:
-        distinct, ranks = np.unique(np.fromiter(seen, object), return_inverse=True)
-    except TypeError as error:
-        raise ValueError(f"{name} mixes labels of different types: {error}.") from error
-    return distinct, frozen(ranks[codes], np.int64)
-
-
 def _class_targets(y: np.ndarray) -> tuple[np.ndarray, Floats]:
     if y.ndim != 1:
         raise ValueError(f"y must be one column of class labels, not of shape {y.shape}.")
-    classes, codes = _encode("y", y)
+    classes, codes = encode_labels("y", y)
     if classes.dtype.kind == "f" and np.any(classes != np.round(classes)):
         raise ValueError("Unknown label type: y holds continuous values, not class labels.")
     return classes, frozen(codes[:, None])
