@@ -75,7 +75,7 @@ def decompose(
     resampler = trial.resampler([model])
     held_out = trial.cross_validate(resampler)
     (spread,) = measure_spread(trial, resampler)
-    total, size = float(held_out.loss[0]), held_out.train_size
+    total, size = held_out.estimate().value, held_out.train_size
     variance = spread.variance(total, size)
     return Decomposition(
         loss=total,

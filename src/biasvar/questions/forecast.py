@@ -40,6 +40,11 @@ class Trend:
         steps = (1 - 0.7**doublings) * 0.7 / 0.3
         return self.loss - variance * kept**doublings - rest * rest_kept**steps
 
+    def gain(self, start: float, n: float) -> Forecast:
+        """Return the fall in loss between two training sizes."""
+        fall = self.fall(n) - self.fall(max(start, self.size))
+        return Forecast(fall, fall / 2, min(2 * fall, self.loss))
+
     def forecast(self, n: float) -> Forecast:
         check_number("n", n, at_least=math.floor(self.size))
         if n > FURTHEST * self.n_rows:

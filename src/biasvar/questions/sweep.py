@@ -16,7 +16,7 @@ from biasvar.kernels.arrays import Floats
 from biasvar.kernels.threads import thread_limit
 from biasvar.questions.forecast import FURTHEST, Forecast, Trend
 from biasvar.questions.result import PlottedResult, Summary, Table
-from biasvar.questions.trial import HeldOut, Trial, make_trial, some_rows
+from biasvar.questions.trial import Scored, Trial, make_trial, some_rows
 from biasvar.questions.variance import Ring, Spread, measure_spread, ratio
 
 _DEFAULT_SHARES = (1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1.0)
@@ -110,14 +110,15 @@ def _fit_share(trial: Trial, resampler: Resampler, share: float) -> Floats:
 def learning_curve_of(
     trial: Trial,
     resampler: Resampler,
-    held_out: HeldOut,
+    held_out: Scored,
     spread: Spread,
     shares: Sequence[float],
     *,
     skip_failures: bool,
 ) -> Sweep:
     """Return one model's curve over shares of the training rows."""
-    loss, size = float(held_out.loss[0]), held_out.train_size
+    estimate = held_out.estimate()
+    loss, size = estimate.value, held_out.train_size
     measured = {1.0: _fit_share(trial, resampler, 1.0)[:, 0]}
     for share in set(shares) - {1.0}:
         # Some models cannot be fitted on a few rows: 20 neighbours need 20.
@@ -137,7 +138,7 @@ def learning_curve_of(
             for share, n, own, between in zip(shares, sizes, validation, apart, strict=True)
         ]
     )
-    error, sums = float(held_out.standard_error[0]), spread.sums
+    error, sums = estimate.standard_error, spread.sums
     half_loss, half_apart = np.array([sums.half_loss, sums.disjoint]) * scale / sums.weight
     trend = Trend(
         n_rows=trial.data.n_rows,
@@ -221,7 +222,9 @@ def _trade_off_curve(trial: Trial, model: Any, over: str, values: Sequence[Any] 
     models = [clone(model).set_params(**{name: value}) for value in values]
     resampler = trial.resampler(models)
     held_out, spreads = trial.cross_validate(resampler), measure_spread(trial, resampler)
-    each = zip(spreads, held_out.loss, strict=True)
+    estimates = [held_out.estimate(index) for index in range(len(models))]
+    validation = np.array([estimate.value for estimate in estimates])
+    each = zip(spreads, validation, strict=True)
     variance = np.array([spread.variance(loss, held_out.train_size) for spread, loss in each])
     coefficients, names = _coefficient_paths(trial, models)
     are_numbers = all(isinstance(value, int | float | np.number) for value in values)
@@ -229,10 +232,10 @@ def _trade_off_curve(trial: Trial, model: Any, over: str, values: Sequence[Any] 
         over=over,
         values=np.array(values) if are_numbers else np.fromiter(values, object),
         train=_fit_share(trial, resampler, 1.0)[0],
-        validation=held_out.loss,
+        validation=validation,
         variance=variance,
-        bias2_plus_noise=held_out.loss - variance,
-        standard_error=held_out.standard_error,
+        bias2_plus_noise=validation - variance,
+        standard_error=np.array([estimate.standard_error for estimate in estimates]),
         loss_name=trial.loss.title,
         n_rows=trial.data.n_rows,
         coefficients=coefficients,
@@ -268,7 +271,8 @@ def sweep(
     """
     trial = make_trial(model, X, y, loss, cv, rounds, groups, sample_weight, n_jobs, random_state)
     if values is not None:
-        if isinstance(values, str) or not np.iterable(values) or not (values := list(values)):
+        values = list(values) if np.iterable(values) and not isinstance(values, str) else values
+        if not (isinstance(values, list) and values):
             raise ValueError(f"values must be a sequence of at least one value, not {values!r}.")
     if over != "train_size":
         return _trade_off_curve(trial, model, over, values)

@@ -1,8 +1,8 @@
-"""One call's data, splits and loss, and the two ways in which models are tried on them."""
+"""One call's data, splits and loss, and the ways in which models are tried on them."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,11 +10,12 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from biasvar.engine.dataset import Dataset, make_dataset
-from biasvar.engine.plans import Plan, batched, k_fold, make_plan
+from biasvar.engine.held_out import HeldOut, pool
+from biasvar.engine.intervals import Estimate, mean_estimate
+from biasvar.engine.plans import Plan, batched, k_fold, listed, make_plan
 from biasvar.engine.resampling import Resampler
 from biasvar.inputs import as_seed, check_number
-from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.rows import flat_rows
+from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.questions.loss_terms import SplitLoss, choose_loss
 
 Pair = tuple[Ints, Ints]
@@ -24,23 +25,23 @@ _MOST_PROBE_ROWS = 20_000
 # By default, rounds of extra fits go on until they have covered about this many rows.
 _ROWS_IN_ALL_ROUNDS = 25_000
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 20
+_ENOUGH_COMPARED_ROWS, _MOST_COMPARED_SPLITS = 10_000, 10
 
 
-class HeldOut(NamedTuple):
-    """What cross-validation found. The first axis of each array is the model."""
+class Scored(NamedTuple):
+    """What cross-validation found. Arrays are models × held-out rows, split after split."""
 
-    loss: Floats
-    standard_error: Floats
-    predictions: Floats  # From the last split that tested each row; 0 if none did.
-    row_weights: Floats  # Each row's weight, times the number of splits that tested it.
-    train_size: int
+    held: HeldOut
+    predictions: Floats
+    losses: Floats
     route: str
 
+    @property
+    def train_size(self) -> int:
+        return round(self.held.train_size)
 
-def standard_error(row_values: Floats, weights: Floats, groups: Ints | None) -> float:
-    """Return the standard error of a weighted mean over rows, taking each group as one draw."""
-    terms = weights * (row_values - np.average(row_values, weights=weights)) / weights.sum()
-    return float(np.linalg.norm(terms if groups is None else np.bincount(groups, terms)))
+    def estimate(self, model: int = 0) -> Estimate:
+        return mean_estimate(self.losses[model], self.held)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,15 +57,20 @@ class Trial:
     def targets(self) -> Floats:
         return self.loss.targets(self.data)
 
+    def _counted_pairs(self) -> Iterator[Pair]:
+        """Yield the splits, less any rows of no weight."""
+        plan, counts = self.plan, self.data.row_weights > 0
+        if plan.kind in ("loo", "alo"):  # One test row is too few to compare fits on.
+            plan = k_fold(self.data, min(10, self.data.n_rows), self.seed)
+        for train, test in plan.pairs():
+            if counts[test].any():
+                yield train[counts[train]], test[counts[test]]
+
     @cached_property
     def probes(self) -> list[Pair]:
         """The splits inside which extra fits are made: at most one for each round."""
-        plan, weights = self.plan, self.data.row_weights
-        if plan.kind in ("loo", "alo"):  # One test row is too few to compare fits on.
-            plan = k_fold(self.data, min(10, self.data.n_rows), self.seed)
         random = np.random.default_rng(self.seed)
-        counted = ((a[weights[a] > 0], b[weights[b] > 0]) for a, b in plan.pairs())
-        pairs = itertools.islice((pair for pair in counted if len(pair[1])), self.rounds)
+        pairs = itertools.islice(self._counted_pairs(), self.rounds)
         return [(train, some_rows(test, _MOST_PROBE_ROWS, random)) for train, test in pairs]
 
     @cached_property
@@ -80,29 +86,48 @@ class Trial:
         """Return the weighted sum along the last axis, which belongs to these rows."""
         return np.einsum("...i,i->...", row_values, self.data.row_weights[rows])
 
-    def cross_validate(self, resampler: Resampler) -> HeldOut:
-        """Return each model's loss, pooled over the held-out rows."""
-        n_models, n_rows, response = len(resampler.models), self.data.n_rows, self.loss.response
-        predictions = np.zeros((n_models, *self.targets.shape))
-        row_losses, times_tested = np.zeros((n_models, n_rows)), np.zeros(n_rows)
-        rows_trained, route = 0, ""
-        for outcome in resampler.outcomes(self.plan, [response]):
-            rows = flat_rows(outcome.splits.test)
-            columns = self.loss.columns(outcome.predictions[response])
-            for member, own in zip(outcome.members, columns, strict=True):
-                predictions[member, rows] = own
-                np.add.at(row_losses[member], rows, self.loss.of_rows(self.targets[rows], own))
-            if 0 in outcome.members:
-                np.add.at(times_tested, rows, 1.0)
-                rows_trained, route = rows_trained + outcome.splits.train_sizes.sum(), outcome.route
-        weights = self.data.row_weights * times_tested
-        if not weights.any():
+    def cross_validate(self, resampler: Resampler) -> Scored:
+        held, pooled = pool(resampler, self.plan, [self.loss.response])
+        if held.weights is not None and not held.weights.any():
             raise ValueError("sample_weight is zero in every held-out row.")
-        row_losses = np.where(weights > 0, row_losses, 0.0) / np.maximum(times_tested, 1)
-        errors = np.array([standard_error(own, weights, self.data.groups) for own in row_losses])
-        loss = np.average(row_losses, axis=1, weights=weights)
-        size = round(rows_trained / self.plan.n_splits)
-        return HeldOut(loss, errors, predictions, weights, size, route)
+        columns = self.loss.columns(np.array([p.predictions[self.loss.response] for p in pooled]))
+        losses = self.loss.of_rows(self.targets[held.rows], columns)
+        return Scored(held, columns, losses, pooled[0].route)
+
+    def shortened(self) -> "Trial":
+        """Return the trial on its first splits alone: enough of them to compare models on."""
+        pairs, tested = [], 0
+        for train, test in itertools.islice(self._counted_pairs(), _MOST_COMPARED_SPLITS):
+            pairs.append((train, test))
+            tested += len(test)
+            if tested >= min(_ENOUGH_COMPARED_ROWS, self.data.row_weights.astype(bool).sum()):
+                break
+        return replace(self, plan=listed(pairs, self.data.n_rows))
+
+    def part_of(self, scored: Scored) -> Scored | None:
+        """Return this trial's part of the longer one that it was shortened from, if it has one."""
+        held = HeldOut.of(list(self.plan.batches()), self.data)
+        count = len(held.rows)
+        has_splits = np.array_equal(held.offsets, scored.held.offsets[: len(held.offsets)])
+        if not (has_splits and np.array_equal(held.rows, scored.held.rows[:count])):
+            return None
+        return Scored(held, scored.predictions[:, :count], scored.losses[:, :count], scored.route)
+
+    def by_squared_loss(self) -> "Trial":
+        return replace(self, loss=replace(self.loss, name="squared"))
+
+    def of_output(self, output: int) -> "Trial":
+        """Return the trial for one output of a regression."""
+        targets = frozen(self.data.targets[:, [output]])
+        return replace(self, data=replace(self.data, y=targets[:, 0], targets=targets))
+
+    def predict_after(self, models: Sequence[Any], rows: Pair, features: Any) -> Floats:
+        """Return `predict` for one split, with these features: training rows, then test rows."""
+        n_train, every = len(rows[0]), np.concatenate(rows)
+        data = self.data.with_features(np.empty((self.data.n_rows, 0))).take(every)
+        inner = replace(self, data=data.with_features(features))
+        pair = np.arange(n_train), np.arange(n_train, len(every))
+        return inner.predict(inner.resampler(models), [pair])[0]
 
     def predict(self, resampler: Resampler, pairs: Iterable[Pair]) -> list[Floats]:
         """Return models × test rows × columns for each pair of training and test rows."""

@@ -1,0 +1,193 @@
+"""`diagnose`: why a model is wrong, and what would help."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from biasvar.engine.intervals import mean_estimate
+from biasvar.kernels.threads import thread_limit
+from biasvar.questions.decompose import parts_table
+from biasvar.questions.forecast import Forecast
+from biasvar.questions.front import split_front
+from biasvar.questions.references.fits import fit_references
+from biasvar.questions.references.noise import Panel
+from biasvar.questions.remedies.measure import Remedy, measure_remedies, remedy_with
+from biasvar.questions.result import PlottedResult, Summary, Table, show
+from biasvar.questions.sweep import Sweep, learning_curve_of, usable_shares
+from biasvar.questions.trial import Scored, Trial, make_trial
+from biasvar.questions.variance import measure_spread
+from biasvar.questions.verdict import Evidence, judge
+
+_CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2, 1.0)
+# A loss below this share of the targets' mean square is rounding error.
+_ROUNDING = 1e-26
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis(PlottedResult):
+    """`loss = bias2 + variance + noise`, for fits on `train_size` rows."""
+
+    verdict: str  # "bias", "variance", "both", "neither" or "inconclusive".
+    headline: str  # The verdict in words.
+    advice: str
+    loss: float
+    interval: tuple[float, float]  # 95%, for the loss.
+    bias2: float
+    variance: float
+    noise: float
+    noise_range: tuple[float, float]
+    bias_limited: bool | None  # None if it is too close to call. The other flag may still be sure.
+    variance_limited: bool | None
+    remedies: tuple[Remedy, ...]  # Best first.
+    failed_remedies: Mapping[str, str]  # Candidates that could not be fitted, with the reason.
+    references: Mapping[str, float]  # Each reference model's held-out loss.
+    curve: Sweep
+    train_loss: float
+    train_size: int
+    loss_name: str
+    route: str
+
+    def forecast(self, n: float) -> Forecast:
+        """Return the loss expected with n training rows, up to 4 times the rows of X."""
+        return self.curve.forecast(n)
+
+    def summary(self) -> Summary:
+        parts = {"bias²": self.bias2, "variance": self.variance, "noise": self.noise}
+        rows = [
+            (r.name, r.change, r.gain, r.interval, "yes" if r.helps else "no")
+            for r in self.remedies
+        ]
+        remedies = Table(("remedy", "best setting", "gain", "interval", "helps"), rows)
+        return Summary(
+            f"Verdict: {self.verdict}",
+            [
+                self.headline,
+                self.advice,
+                f"Held-out {self.loss_name}: {show(self.loss)} (95% interval "
+                f"{show(self.interval)}), for fits on {show(self.train_size)} rows.",
+                parts_table(parts, self.loss),
+                "Noise is what no reference model could explain. If they all miss a pattern, the "
+                "true noise is lower and the bias higher.",
+                *[remedies] * bool(rows),
+            ],
+        )
+
+
+def _advice(remedies: list[Remedy], loss: float) -> str:
+    helpful = [remedy for remedy in remedies if remedy.helps]
+    if not helpful:
+        return "No remedy that was tried gave a clear gain. New or cleaner columns might."
+    best, share = helpful[0], f"{helpful[0].gain / loss:.0%}"
+    if best.model is None:
+        return f"Gather more data: twice the rows should lower the loss by about {share}."
+    return f"Try {best.name} ({best.change}): it lowered the held-out loss by {share}."
+
+
+def _more_data(curve: Sweep, loss: float) -> Remedy:
+    assert curve._trend is not None
+    rows = 2 * curve.n_rows
+    gain, *interval = curve._trend.gain(curve.n_rows, rows)
+    fields = {"name": "more data", "change": f"{rows:,} rows (a forecast)", "treats": "variance"}
+    return remedy_with(loss, gain, (interval[0], interval[1]), model=None, **fields)
+
+
+def reference_panel(model: Any, short: Trial) -> Panel | None:
+    """Fit the references on a shortened trial."""
+    fits = fit_references(short, split_front(model)[0])
+    if fits is None:
+        return None
+    rows = np.concatenate([test for _, test in short.plan.pairs()])
+    return Panel(fits, short.loss, short.targets[rows], short.data.row_weights[rows])
+
+
+def gather_evidence(
+    panel: Panel | None, own: Scored, variance: float, variance_error: float
+) -> Evidence:
+    """Set the references beside the model. The variance and its error are shares of its loss."""
+    loss = own.estimate().value
+    if panel is None or loss == 0:
+        return Evidence(variance, variance_error, 1 - variance, 1 - variance, math.inf)
+    noise = panel.noise(own.predictions[0])
+    bound, corrected = (mean_estimate(values, own.held).value / loss for values in noise)
+    error = mean_estimate(noise.corrected - corrected * own.losses[0], own.held).standard_error
+    return Evidence(variance, variance_error, bound, corrected, error / loss)
+
+
+def diagnose_trial(
+    model: Any, trial: Trial, panel: Panel | None, augmenter: Any = None
+) -> Diagnosis:
+    """Diagnose one model. Models that share a trial can share its references."""
+    resampler, short = trial.resampler([model]), trial.shortened()
+    scored = trial.cross_validate(resampler)
+    own = short.part_of(scored) or short.cross_validate(resampler)
+    (spread,) = measure_spread(trial, resampler)
+    shares = usable_shares(trial, _CURVE_SHARES)
+    curve = learning_curve_of(trial, resampler, scored, spread, shares, skip_failures=True)
+    estimate, variance = scored.estimate(), float(curve.variance[-1])
+    loss, remedies, failures = estimate.value, [], {}
+    evidence = Evidence(0.0, 0.0, 1.0, 1.0, 0.0)
+    if loss > _ROUNDING * np.square(trial.targets[trial.data.row_weights > 0]).mean():
+        error = spread.standard_error(loss, scored.train_size)
+        evidence = gather_evidence(panel, own, variance / loss, error / loss)
+        remedies, failures = measure_remedies(
+            model, short, own.held, own.losses[0], loss, variance, augmenter
+        )
+        remedies = sorted([*remedies, _more_data(curve, loss)], key=lambda remedy: -remedy.gain)
+    judgement, scale = judge(evidence), loss / (own.estimate().value or 1.0)
+    noise = min(judgement.noise * loss, loss - variance)
+    return Diagnosis(
+        verdict=judgement.verdict,
+        headline=judgement.headline,
+        advice=_advice(remedies, loss),
+        loss=loss,
+        interval=estimate.interval(limits=(0, 1 if trial.loss.name == "zero_one" else math.inf)),
+        bias2=loss - variance - noise,
+        variance=variance,
+        noise=noise,
+        noise_range=(judgement.noise_range[0] * loss, judgement.noise_range[1] * loss),
+        bias_limited=judgement.bias_limited,
+        variance_limited=judgement.variance_limited,
+        remedies=tuple(remedies),
+        failed_remedies=failures,
+        references={
+            name: value * scale for name, value in (panel.scores() if panel else {}).items()
+        },
+        curve=curve,
+        train_loss=float(curve.train[-1]),
+        train_size=scored.train_size,
+        loss_name=trial.loss.title,
+        route=scored.route,
+    )
+
+
+def diagnose(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    augmenter: Any = None,
+    loss: str | None = None,
+    cv: Any = 5,
+    rounds: int | None = None,
+    groups: Any = None,
+    sample_weight: Any = None,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+) -> Diagnosis:
+    """Say whether bias or variance limits a model, and measure what would help.
+
+    Variance comes from refits on parts of the data, and noise from reference models. Bias² is the
+    rest. Remedies are fitted on the same folds as the model, and ranked by their gain.
+
+    Parameters
+    ----------
+    augmenter : `augmenter(X, y, rng)`, as `Augmented` takes it, to be tried as one more remedy.
+
+    The other parameters are those of `decompose`.
+    """
+    trial = make_trial(model, X, y, loss, cv, rounds, groups, sample_weight, n_jobs, random_state)
+    with thread_limit(n_jobs):
+        return diagnose_trial(model, trial, reference_panel(model, trial.shortened()), augmenter)

@@ -1,0 +1,76 @@
+"""The rule that turns a loss's parts into a verdict, and the verdict into words."""
+
+import math
+from typing import NamedTuple
+
+# A part limits a model if it makes up this share of the loss or more.
+THRESHOLD = 0.2
+
+
+class Evidence(NamedTuple):
+    """Shares of the model's loss."""
+
+    variance: float
+    variance_error: float
+    noise_bound: float  # The references' loss, which noise cannot exceed but by chance.
+    noise_corrected: float
+    noise_error: float
+
+
+class Judgement(NamedTuple):
+    """A flag is None where the data cannot tell."""
+
+    noise: float  # A share of the loss, as is its range.
+    noise_range: tuple[float, float]
+    bias_limited: bool | None
+    variance_limited: bool | None
+
+    @property
+    def verdict(self) -> str:
+        return _VERDICTS.get((self.bias_limited, self.variance_limited), "inconclusive")
+
+    @property
+    def headline(self) -> str:
+        return _HEADLINES[self.bias_limited, self.variance_limited]
+
+
+_VERDICTS: dict[tuple[bool | None, bool | None], str] = {
+    (True, True): "both",
+    (True, False): "bias",
+    (False, True): "variance",
+    (False, False): "neither",
+}
+_BIAS = "it misses a pattern that other models find"
+_VARIANCE = "its predictions depend heavily on which rows it was trained on"
+_HEADLINES = {
+    (True, True): f"The model is limited by both bias and variance: {_BIAS}, and {_VARIANCE}.",
+    (True, False): f"The model is limited by bias: {_BIAS}.",
+    (False, True): f"The model is limited by variance: {_VARIANCE}.",
+    (False, False): "Neither bias nor variance stands out: most of the loss looks like noise.",
+    (True, None): f"The model is limited by bias: {_BIAS}. Variance is too close to call.",
+    (None, True): f"The model is limited by variance: {_VARIANCE}. Bias is too close to call.",
+    (False, None): "No large bias was found. Variance is too close to call.",
+    (None, False): "Variance is small. Whether bias limits the model is too close to call.",
+    (None, None): "Both bias and variance are too close to call on this much data.",
+}
+
+
+def _flag(low: float, high: float) -> bool | None:
+    return True if low >= THRESHOLD else False if high < THRESHOLD else None
+
+
+def judge(evidence: Evidence) -> Judgement:
+    """Flag each part whose whole plausible range lies on one side of the threshold."""
+    variance, variance_error, bound, corrected, noise_error = evidence
+    rest, doubt = 1 - variance, 0.5 * math.hypot(variance_error, noise_error)
+    noise = corrected
+    doubt += 0.2 * (bound - corrected)
+    low, noise, high = (
+        min(max(share, 0.0), rest) for share in (noise - doubt, noise, noise + doubt)
+    )
+    return Judgement(
+        noise,
+        (low, high),
+        _flag(rest - high, rest - low),
+        _flag(variance - 0.5 * variance_error, variance + 0.5 * variance_error),
+    )
