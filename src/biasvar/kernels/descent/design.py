@@ -3,6 +3,7 @@
 For dense rows `columns` and `starts` are None, and the compiler drops the branches that use them.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,8 @@ from scipy import sparse
 
 from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.compiling import inlined
-from biasvar.kernels.memory import CACHE_LINE_BYTES, prefetch
-
-_VALUES_PER_LINE = CACHE_LINE_BYTES // 8
+from biasvar.kernels.lanes import LANES, lane_sum, load, load_some, zero_lanes
+from biasvar.kernels.memory import prefetch
 
 
 class Design(NamedTuple):
@@ -55,12 +55,46 @@ def prefetch_span(starts: Any, row: int) -> None:
 
 
 @inlined
-def prefetch_values(values: Floats, columns: Any, start: int, stop: int) -> None:
-    """Start loading a row. Shuffled rows would otherwise each wait for memory."""
-    for place in range(start, stop + _VALUES_PER_LINE - 1, _VALUES_PER_LINE):
-        prefetch(values, place)
-        if columns is not None:
-            prefetch(columns, place)
+def padded(width: int) -> int:
+    """Return the room that `walk` needs in a vector with one entry for each column."""
+    return (width + LANES - 1) // LANES * LANES
+
+
+@inlined
+def walk(
+    visit: Callable[[Any, int, Any], Any],
+    context: Any,
+    values: Floats,
+    columns: Any,
+    start: int,
+    stored: Floats,
+    ahead: int,
+) -> float:
+    """Return the sum of `visit(context, column, value)` over a row.
+
+    A dense row's values come as lanes, the last of them padded with zeros. Meanwhile half as many
+    values of `stored` are prefetched, from `ahead` on. Shuffled rows would otherwise each wait for
+    memory, and prefetching a row all at once stalls the arithmetic.
+    """
+    count, total = len(values), 0.0
+    if columns is not None:
+        for place in range(count):
+            prefetch(stored, ahead + (place >> 1))
+            prefetch(columns, ahead + (place >> 1))
+            total += visit(context, np.int64(column_at(columns, start, place)), values[place])
+        return total
+    even = odd = zero_lanes()
+    place = 0
+    while place + 2 * LANES <= count:
+        prefetch(stored, ahead + (place >> 1))
+        even = even + visit(context, place, load(values, place, even))
+        odd = odd + visit(context, place + LANES, load(values, place + LANES, odd))
+        place += 2 * LANES
+    prefetch(stored, ahead + (count >> 1))
+    while place < count:
+        even = even + visit(context, place, load_some(values, place, count - place))
+        place += LANES
+    return lane_sum(even + odd)
 
 
 @inlined

@@ -21,11 +21,12 @@ from biasvar.kernels.descent.scaling import ColumnScaler, scale_row
 from biasvar.kernels.descent.design import (
     Design,
     column_at,
-    dot,
+    padded,
     prefetch_span,
-    prefetch_values,
     row_span,
+    walk,
 )
+from biasvar.kernels.lanes import load, store, window
 from biasvar.kernels.losses import Loss, loss_slope, loss_value
 from biasvar.kernels.memory import prefetch
 from biasvar.kernels.parallel import Team, stopped
@@ -38,8 +39,9 @@ HEADER = 8  # A whole cache line, which keeps the tallies aligned.
 
 NO_CLASS = -1.0
 _SMALLEST_SHRINK = 1e-100
-_ROWS_AHEAD = 8
-_POLL_MASK = 1023
+_ROWS_AHEAD = 12
+_LONG_ROW, _LONG_ROWS_AHEAD = 128, 4
+_POLLED_ROWS = 4096
 
 
 class Method(NamedTuple):
@@ -66,16 +68,16 @@ class Scratch(NamedTuple):
     """Room for one row and one batch."""
 
     scaled: Floats
-    weights: Floats  # The weights that met the last row's values, under Adagrad.
-    gradient: Floats  # A batch's gradient, as a row whose columns are `touched`.
-    touched: Any
-    places: Any  # Each touched column's place in that row.
+    weights: Floats  # Adagrad's weights as last read, which saves dividing again.
+    gradient: Floats  # A batch's sum so far, by column. All 0 between batches.
+    batch_values: Floats  # The finished sum, as a row.
+    batch_columns: Any
 
 
 @helper
 def new_scratch(width: int) -> Scratch:
-    reals, wholes = np.empty((3, width)), np.empty((2, width), np.uint32)
-    return Scratch(reals[0], reals[1], reals[2], wholes[0], wholes[1])
+    room = np.zeros((4, padded(width + 1)))
+    return Scratch(room[0], room[1], room[2], room[3], np.empty(width + 1, np.uint32))
 
 
 @inlined
@@ -102,7 +104,7 @@ def read_weights(state: Floats, adagrad: bool, out: Floats) -> None:
     for column in range(width):
         tally = state[HEADER + column]
         if adagrad:
-            stiffness = state[HEADER + width + column]
+            stiffness = state[HEADER + padded(width) + column]
             out[column] = _adagrad_weight(tally, stiffness, l1_sum, state[L2_SUM])
         else:
             out[column] = state[SHRINK] * soft_threshold(tally, l1_sum)
@@ -110,40 +112,156 @@ def read_weights(state: Floats, adagrad: bool, out: Floats) -> None:
 
 
 @inlined
-def _add_to_batch(
-    scratch: Scratch, size: int, values: Floats, columns: Any, start: int, slope: float
-) -> int:
-    """Add slope × row to the batch's gradient, which has `size` values. Return its new size."""
-    gradient = scratch.gradient
+def _read_tally(tallies: Floats, column: int, value: Any) -> Any:
+    return value * load(tallies, column, value)
+
+
+@inlined
+def _read_scheduled(context: Any, column: int, value: Any) -> Any:
+    tallies, l1_sum = context
+    return value * soft_threshold(load(tallies, column, value), l1_sum)
+
+
+@inlined
+def _read_adagrad(context: Any, column: int, value: Any) -> Any:
+    tallies, stiffnesses, weights, l1_sum, l2_sum = context
+    tally, stiffness = load(tallies, column, value), load(stiffnesses, column, value)
+    weight = _adagrad_weight(tally, stiffness, l1_sum, l2_sum)
+    store(weights, column, weight)
+    return value * weight
+
+
+@inlined
+def _add_multiple(context: Any, column: int, value: Any) -> Any:
+    sums, factor = context
+    store(sums, column, load(sums, column, value) + factor * value)
+    return value
+
+
+@inlined
+def _step_adagrad(context: Any, column: int, value: Any) -> Any:
+    tallies, stiffnesses, weights, factor, factor_over_rate = context
+    before = load(stiffnesses, column, value)
+    after = adagrad_stiffness(before, factor_over_rate * value)
+    store(stiffnesses, column, after)
+    # The second term keeps the weight where it was, although its divisor has grown.
+    tally = load(tallies, column, value) - factor * value
+    store(tallies, column, tally + (after - before) * load(weights, column, value))
+    return value
+
+
+@inlined
+def _finish_batch(X: Design, columns: Any, rows: Ints, scratch: Scratch) -> int:
+    """Move the batch's gradient into a row, and return that row's length."""
+    gradient, size = scratch.gradient, 0
     if columns is None:
-        for place in range(len(values)):
-            gradient[place] = (gradient[place] if size else 0.0) + slope * values[place]
-        return len(values)
-    for place in range(len(values)):
-        column = column_at(columns, start, place)
-        own = scratch.places[column]
-        # A place counts only if it points back to its column, so places never need clearing.
-        if own >= size or scratch.touched[own] != column:
-            own = np.uint32(size)
-            scratch.places[column], scratch.touched[own], gradient[own] = own, column, 0.0
-            size += 1
-        gradient[own] += slope * values[place]
+        for column in range(X.width):
+            scratch.batch_values[column], gradient[column] = gradient[column], 0.0
+        return X.width
+    for row in rows:
+        start, stop = row_span(X.starts, X.width, row)
+        for place in range(stop - start):
+            column = column_at(columns, start, place)
+            scratch.batch_columns[size], scratch.batch_values[size] = column, gradient[column]
+            size += gradient[column] != 0.0
+            gradient[column] = 0.0
     return size
 
 
 @inlined
-def _step_column(columns: Any, start: int, place: int, scratch: Scratch, batched: bool) -> int:
+def _if_sparse(columns: Any, other_columns: Any) -> Any:
     if columns is None:
-        return place
-    return scratch.touched[place] if batched else column_at(columns, start, place)
+        return columns  # A literal None would make the other case's type optional.
+    return other_columns
 
 
 @inlined
-def _weight_slot(columns: Any, place: int, column: int, batched: bool) -> int:
-    """Where Adagrad keeps a weight between reading and stepping: a division takes longer."""
-    if columns is None:
-        return place
-    return column if batched else place
+def _run_rows(
+    X: Design,
+    scaler: ColumnScaler,
+    targets: Targets,
+    order: Ints,
+    method: Method,
+    state: Floats,
+    scratch: Scratch,
+    adagrad: bool,
+    plain: bool,
+) -> float:
+    """Step through some whole batches, and return their summed loss."""
+    loss, penalty, rule, batch_size, fit_intercept = method
+    tallies, stiffnesses = state[HEADER : HEADER + X.width], state[HEADER + padded(X.width) :]
+    steps, shrink, intercept = state[STEPS], state[SHRINK], state[INTERCEPT]
+    l1_sum, l2_sum = state[L1_SUM], state[L2_SUM]
+    last, rate, over_rate = len(order) - 1, learning_rate(rule, steps), 1.0 / rule.rate
+    lead = _LONG_ROWS_AHEAD if X.columns is None and X.width > _LONG_ROW else _ROWS_AHEAD
+    total, batch_slope, batch_rows = 0.0, 0.0, 0
+
+    for visit in range(len(order)):
+        prefetch_span(X.starts, order[np.uint64(min(visit + 2 * lead, last))])
+        coming = order[np.uint64(min(visit + lead, last))]
+        ahead, ahead_stop = row_span(X.starts, X.width, coming)
+        prefetch(targets.values, coming)
+        if len(targets.weights):
+            prefetch(targets.weights, coming)
+
+        start, stop = row_span(X.starts, X.width, order[visit])
+        values, columns = window(X.values, start, stop), X.columns
+        if not plain and len(scaler.factors):
+            scale_row(scaler, values, columns, start, scratch.scaled)
+            values = window(scratch.scaled, 0, len(values))
+        if adagrad:
+            reading = (tallies, stiffnesses, scratch.weights, l1_sum, l2_sum)
+            product = walk(_read_adagrad, reading, values, columns, start, X.values, ahead)
+        elif plain:
+            product = walk(_read_tally, tallies, values, columns, start, X.values, ahead)
+        else:
+            product = walk(
+                _read_scheduled, (tallies, l1_sum), values, columns, start, X.values, ahead
+            )
+        raw = shrink * product + intercept
+        target, row_weight = target_and_weight(targets, order[visit])
+        slope = row_weight * loss_slope(loss, target, raw)
+        # Adding 0 × raw carries NaN and infinity past the losses that are flat for a large margin.
+        total += row_weight * loss_value(loss, target, raw) + 0.0 * raw
+
+        # The weights' gradient is factor × values.
+        factor, ahead = slope, (ahead + ahead_stop) >> 1
+        if not plain and batch_size > 1:
+            walk(_add_multiple, (scratch.gradient, slope), values, columns, start, X.values, ahead)
+            batch_slope, batch_rows = batch_slope + slope, batch_rows + 1
+            if batch_rows < batch_size and visit < last:
+                continue
+            size = _finish_batch(X, X.columns, order[visit + 1 - batch_rows : visit + 1], scratch)
+            values, start, factor = scratch.batch_values[:size], 0, 1.0 / batch_rows
+            columns = _if_sparse(X.columns, scratch.batch_columns)
+            slope, batch_slope, batch_rows = batch_slope * factor, 0.0, 0
+
+        if adagrad:
+            stepping = (tallies, stiffnesses, scratch.weights, factor, factor * over_rate)
+            walk(_step_adagrad, stepping, values, columns, start, X.values, ahead)
+            l1_sum, l2_sum = l1_sum + penalty.l1, l2_sum + penalty.l2
+            stiffness = adagrad_stiffness(state[INTERCEPT_STIFFNESS], slope * over_rate)
+            state[INTERCEPT_STIFFNESS] = stiffness
+            intercept_step = over_stiffness(slope, stiffness)
+        else:
+            shrink *= max(1.0 - rate * penalty.l2, 0.0)
+            if shrink < _SMALLEST_SHRINK:
+                for column in range(X.width):
+                    tallies[column] *= shrink
+                l1_sum, shrink = l1_sum * shrink, 1.0
+            unshrunk_rate = rate / shrink
+            step = (tallies, -factor * unshrunk_rate)
+            walk(_add_multiple, step, values, columns, start, X.values, ahead)
+            l1_sum += penalty.l1 * unshrunk_rate
+            intercept_step = rate * slope
+            rate = learning_rate(rule, steps + 1.0)  # A step early, so that nothing waits for it.
+        if fit_intercept:
+            intercept -= intercept_step
+        steps += 1.0
+
+    state[STEPS], state[SHRINK], state[INTERCEPT] = steps, shrink, intercept
+    state[L1_SUM], state[L2_SUM] = l1_sum, l2_sum
+    return total
 
 
 @uncounted
@@ -158,98 +276,29 @@ def run_epoch(
     scratch: Scratch,
 ) -> float:
     """Step through the rows in this order, and return their mean loss, each before its step."""
-    loss, penalty, rule, batch_size, fit_intercept = method
-    columns, width, last = X.columns, X.width, len(order) - 1
-    tallies, stiffnesses = state[HEADER : HEADER + width], state[HEADER + width :]
-    steps, shrink, intercept = state[STEPS], state[SHRINK], state[INTERCEPT]
-    l1_sum, l2_sum = state[L1_SUM], state[L2_SUM]
-    batched, over_rate = batch_size > 1, 1.0 / rule.rate
-    total, batch_slope, batch_rows, gradient_size = 0.0, 0.0, 0, 0
-
-    for visit in range(len(order)):
-        if visit & _POLL_MASK == _POLL_MASK and stopped(team):
+    is_plain = method.batch_size == 1 and len(scaler.factors) == 0
+    has_l1 = method.penalty.l1 > 0.0 or state[L1_SUM] > 0.0
+    block, total = max(_POLLED_ROWS // method.batch_size, 1) * method.batch_size, 0.0
+    for first in range(0, len(order), block):
+        if stopped(team):
             break
-        prefetch_span(X.starts, order[np.uint64(min(visit + 2 * _ROWS_AHEAD, last))])
-        coming = order[np.uint64(min(visit + _ROWS_AHEAD, last))]
-        start, stop = row_span(X.starts, width, coming)
-        prefetch_values(X.values, columns, start, stop)
-        prefetch(targets.values, coming)
-        if len(targets.weights):
-            prefetch(targets.weights, coming)
-
-        start, stop = row_span(X.starts, width, order[visit])
-        values = X.values[start:stop]
-        if len(scaler.factors):
-            scale_row(scaler, values, columns, start, scratch.scaled)
-            values = scratch.scaled[: len(values)]
-
-        product = 0.0
-        if rule.adagrad:
-            for place in range(len(values)):
-                column = column_at(columns, start, place)
-                weight = _adagrad_weight(tallies[column], stiffnesses[column], l1_sum, l2_sum)
-                scratch.weights[_weight_slot(columns, place, column, batched)] = weight
-                product += values[place] * weight
-        elif l1_sum > 0.0:
-            for place in range(len(values)):
-                tally = tallies[column_at(columns, start, place)]
-                product += values[place] * soft_threshold(tally, l1_sum)
+        rows = order[first : first + block]
+        # Constant flags give the two commonest cases their own copies of the loop, without the
+        # branches and live values of the other options.
+        if is_plain and method.rule.adagrad:
+            total += _run_rows(X, scaler, targets, rows, method, state, scratch, True, True)
+        elif is_plain and not has_l1:
+            total += _run_rows(X, scaler, targets, rows, method, state, scratch, False, True)
         else:
-            product = dot(values, columns, start, tallies)
-        raw = shrink * product + intercept
-        target, row_weight = target_and_weight(targets, order[visit])
-        slope = row_weight * loss_slope(loss, target, raw)
-        # Adding 0 × raw carries NaN and infinity past the losses that are flat for a large margin.
-        total += row_weight * loss_value(loss, target, raw) + 0.0 * raw
-
-        factor = slope  # The gradient of the weights is factor × values.
-        if batched:
-            gradient_size = _add_to_batch(scratch, gradient_size, values, columns, start, slope)
-            batch_slope, batch_rows = batch_slope + slope, batch_rows + 1
-            if batch_rows < batch_size and visit < last:
-                continue
-            values, factor = scratch.gradient[:gradient_size], 1.0 / batch_rows
-            slope = batch_slope * factor
-            batch_slope, batch_rows, gradient_size = 0.0, 0, 0
-
-        if rule.adagrad:
-            for place in range(len(values) if factor != 0.0 else 0):
-                column = _step_column(columns, start, place, scratch, batched)
-                gradient, before = factor * values[place], stiffnesses[column]
-                after = stiffnesses[column] = adagrad_stiffness(before, gradient * over_rate)
-                weight = scratch.weights[_weight_slot(columns, place, column, batched)]
-                tallies[column] += (after - before) * weight - gradient
-            l1_sum, l2_sum = l1_sum + penalty.l1, l2_sum + penalty.l2
-            stiffness = adagrad_stiffness(state[INTERCEPT_STIFFNESS], slope * over_rate)
-            state[INTERCEPT_STIFFNESS] = stiffness
-            intercept_step = over_stiffness(slope, stiffness)
-        else:
-            rate = learning_rate(rule, steps)
-            shrink *= max(1.0 - rate * penalty.l2, 0.0)
-            if shrink < _SMALLEST_SHRINK:
-                for column in range(width):
-                    tallies[column] *= shrink
-                l1_sum, shrink = l1_sum * shrink, 1.0
-            unshrunk_rate = rate / shrink
-            step = factor * unshrunk_rate
-            for place in range(len(values) if factor != 0.0 else 0):
-                column = _step_column(columns, start, place, scratch, batched)
-                tallies[column] -= step * values[place]
-            l1_sum += penalty.l1 * unshrunk_rate
-            intercept_step = rate * slope
-        if fit_intercept:
-            intercept -= intercept_step
-        steps += 1.0
-
-    state[STEPS], state[SHRINK], state[INTERCEPT] = steps, shrink, intercept
-    state[L1_SUM], state[L2_SUM] = l1_sum, l2_sum
+            adagrad = method.rule.adagrad
+            total += _run_rows(X, scaler, targets, rows, method, state, scratch, adagrad, False)
     return total / len(order)
 
 
 @helper
 def descent_state(n_features: int, adagrad: bool) -> Floats:
     """Return the state of a descent that starts with every weight at 0."""
-    state = np.zeros(HEADER + n_features * (2 if adagrad else 1))
+    state = np.zeros(HEADER + padded(n_features) * (2 if adagrad else 1))
     state[SHRINK] = 1.0
     return state
 
@@ -257,7 +306,7 @@ def descent_state(n_features: int, adagrad: bool) -> Floats:
 def start_from(state: Floats, weights: Floats, intercept: float) -> None:
     """Move a new state to these weights."""
     state[HEADER : HEADER + len(weights)], state[INTERCEPT] = weights, intercept
-    stiffnesses = state[HEADER + len(weights) :]
+    stiffnesses = state[HEADER + padded(len(weights)) :][: len(weights)]
     if len(stiffnesses):
         # Adagrad reads a weight as tally / stiffness, so only a weight of 0 can start with none.
         stiffnesses[:] = weights != 0.0
