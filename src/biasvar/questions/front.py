@@ -24,7 +24,7 @@ def split_front(model: Any) -> tuple[Steps, Steps]:
 
 
 def through_front(front: Steps, trial: Trial, rows: Pair) -> Any:
-    """Return the training rows and then the test rows, as a front fitted on the first gives them."""
+    """Fit the front on the training rows, and return its output for those and the test rows."""
     data, (train, test) = trial.data, rows
     fitted, weights = seeded_clone(Pipeline(front), trial.seed), {}
     if data.weights is not None:

@@ -146,6 +146,7 @@ def measure_remedies(
 
 def _corrected_for_ranking(remedies: list[Remedy], best_gain: float, loss: float) -> list[Remedy]:
     """Lower any gain above what choosing among all candidates is worth, with its interval."""
+    best_gain = max(best_gain, 0.0)  # Choosing can do worse than a change that does nothing.
 
     def lowered(remedy: Remedy) -> Remedy:
         excess = max(remedy.gain - best_gain, 0.0)
