@@ -15,6 +15,10 @@ _FAST: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "nu
 _EXACT: dict[str, Any] = {"fastmath": False, "error_model": "numpy"}
 
 
+def _jitable(**options: Any) -> Any:
+    return register_jitable(no_cfunc_wrapper=True, **options)
+
+
 def compile_cached(function: Function, **options: Any) -> Function:
     """Compile on first use, without the GIL, through biasvar's disk cache."""
     dispatcher = numba.njit(nogil=True, **options)(function)
@@ -37,17 +41,17 @@ def helper(function: Function) -> Function:
 
     It compiles faster than a kernel, because it needs no wrapper that unpacks Python objects.
     """
-    return cast(Function, register_jitable(**_FAST)(function))
+    return cast(Function, _jitable(**_FAST)(function))
 
 
 def exact_helper(function: Function) -> Function:
     """Like `helper`, with arithmetic exactly as written."""
-    return cast(Function, register_jitable(**_EXACT)(function))
+    return cast(Function, _jitable(**_EXACT)(function))
 
 
 def inlined(function: Function) -> Function:
     """Like `helper`, for a small function in a hot loop that must not stay a call."""
-    return cast(Function, register_jitable(forceinline=True, **_FAST)(function))
+    return cast(Function, _jitable(forceinline=True, **_FAST)(function))
 
 
 def uncounted(function: Function) -> Function:
@@ -55,4 +59,4 @@ def uncounted(function: Function) -> Function:
 
     The function, and those that it calls, can neither allocate an array nor return a slice.
     """
-    return cast(Function, register_jitable(_nrt=False, **_FAST)(function))
+    return cast(Function, _jitable(_nrt=False, **_FAST)(function))
