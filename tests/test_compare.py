@@ -31,7 +31,12 @@ def test_each_score_is_that_of_evaluate(cv):
         assert result.scores[name] == pytest.approx(alone.score)
         assert result.intervals[name] == pytest.approx(alone.interval)
     assert list(result.scores.values()) == sorted(result.scores.values(), reverse=True)
-    assert result.p_value("ridge", "mean") < 0.01 < 0.05 < result.p_value("ridge", "stronger")
+    assert result.p_value("ridge", "mean") < 0.01
+
+
+def test_the_verdict_separates_clear_wins_from_close_calls():
+    result = bv.compare(three_models(), X, Y)
+    assert result.p_value("ridge", "stronger") > 0.05
     assert "is better than mean (p" in result.verdict
     assert "cannot tell it from" in result.verdict
 

@@ -157,8 +157,8 @@ def test_a_held_out_target_never_changes_its_own_prediction(row, cv):
 def test_corrupt_rows_of_no_weight_change_nothing(cv):
     weights = np.where(np.arange(80) % 9, WEIGHTS, 0.0)
     clean, corrupt = (
-        bv.evaluate(bv.Ridge(), X, y, cv=cv, metric=["mse", "r2"], sample_weight=weights * scale)
-        for y, scale in [(Y, 1.0), (np.where(weights > 0, Y, 1e12), 1.0)]
+        bv.evaluate(bv.Ridge(), X, y, cv=cv, metric=["mse", "r2"], sample_weight=weights)
+        for y in (Y, np.where(weights > 0, Y, 1e12))
     )
     assert corrupt.scores == pytest.approx(clean.scores)
     assert corrupt.intervals["r2"] == pytest.approx(clean.intervals["r2"])

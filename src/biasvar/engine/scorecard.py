@@ -13,6 +13,7 @@ from biasvar.engine.intervals import Estimate, Interval, linear_estimate, mean_e
 from biasvar.engine.learner import Predictions, Response
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import RowSets, stack_sets
+from biasvar.metrics.left_out import left_out_scores
 from biasvar.metrics.registry import Metric, get_metric, row_values, score_sets
 
 
@@ -107,8 +108,6 @@ class Scorecard:
         self, metric: Metric, targets: Floats, predicted: Floats, weights: Floats | None
     ) -> Floats:
         """Return each row's influence: how far the score moves when that row is left out."""
-        from biasvar.metrics.resampled import left_out_scores
-
         influence = left_out_scores(
             metric, targets, predicted, weights, self.n_classes, self.positive
         )

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn import clone, model_selection
 from sklearn.metrics import check_scoring
+from sklearn.utils import get_tags
 
 from biasvar.engine.selection import disjoint_runs, first_within, scores_of_choice
 from biasvar.engine.sklearn_calls import fast_call, leave_errors_to_sklearn, reusable_cv
@@ -75,6 +76,11 @@ class GridSearchCV(model_selection.GridSearchCV):
         scores = scores[np.isfinite(scores).all(axis=1)]
         each = [scores_of_choice(scores[:, run], margin=margin) for run in self._runs]
         return float(np.minimum(np.concatenate(each).mean(), best_score))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = get_tags(self.estimator).target_tags.multi_output
+        return tags
 
     def _has_many_scorers(self) -> bool:
         return isinstance(self.scoring, list | tuple | set | dict)

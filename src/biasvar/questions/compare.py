@@ -160,8 +160,8 @@ def compare(
             estimate = estimates[name] = run.estimates(card)[0]
             if not math.isfinite(estimate.value):
                 raise ValueError(
-                    f"The {ranked_by.name} of {name!r} is {estimate.value}: its predictions are not "
-                    "finite, or the held-out rows cannot define that metric."
+                    f"The {ranked_by.name} of {name!r} is {estimate.value}: its predictions are "
+                    "not finite, or the held-out rows cannot define that metric."
                 )
             intervals[name] = card.interval(ranked_by, estimate, predictions, confidence)
             fold_scores[name] = frozen(card.set_scores(run.held.sets, predictions)[0])
