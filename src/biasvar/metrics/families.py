@@ -8,17 +8,18 @@ import numpy as np
 
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.parallel import SOLO
-from biasvar.kernels.scores.classes import empty_tallies, score_classes
+from biasvar.kernels.scores.classes import empty_tallies, score_classes, tally_blocks
 from biasvar.kernels.scores.errors import sum_errors
 from biasvar.kernels.scores.probabilities import sum_probability_losses
 from biasvar.kernels.scores.ranks import pack_rankings, ranking_areas, tag_scores, untag_scores
-from biasvar.kernels.scores.scope import Scope
+from biasvar.kernels.scores.scope import Scope, count_blocks
 from biasvar.kernels.threads import PARALLEL_SECONDS, run
 
 PROBABILITY_FLOOR = float(np.finfo(np.float64).eps)
 _STEP_SECONDS = 1.5e-9
 _TAGGED_SORT_ROWS = 1000
 _NOTHING = np.empty((0, 0, 0))
+_UNWEIGHTED = frozen(np.empty(0))
 
 
 def launch(kernel: Callable[..., None], *args: Any, steps: float) -> None:
@@ -61,6 +62,16 @@ def explained(squares: Floats, spread: Floats) -> Floats:
         return 1.0 - squares / spread
     constant_rule = np.where(np.isnan(squares), np.nan, squares == 0)
     return np.where(spread == 0, constant_rule, 1.0 - squares / np.where(spread == 0, 1.0, spread))
+
+
+def class_tallies(actual: Ints, predicted: Ints, weights: Floats | None, n_classes: int) -> Floats:
+    """Return the tallies of all rows, as classes × kinds."""
+    tables = empty_tallies(
+        min(count_blocks(len(actual)), 1 + len(actual) // n_classes // 32), n_classes
+    )
+    arguments = (actual, predicted, _UNWEIGHTED if weights is None else weights, tables)
+    launch(tally_blocks, *arguments, steps=len(actual))
+    return (tables[0] if len(tables) == 1 else tables.sum(axis=0))[:n_classes]
 
 
 def class_scores(

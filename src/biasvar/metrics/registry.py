@@ -34,7 +34,8 @@ class Metric:
     needs_every_class: bool = False
 
 
-_RECIPES = {
+# Beta, average and the score of an undefined class.
+RECIPES = {
     "accuracy": (math.inf, MICRO, math.nan),
     "balanced_accuracy": (math.inf, MACRO, math.nan),
     **{
@@ -53,7 +54,7 @@ METRICS = {
         Metric("r2", True, "predict", False, from_squared_errors=True),
         *(
             Metric(name, True, "predict", True, name == "accuracy", two_classes_only=how == BINARY)
-            for name, (_, how, _) in _RECIPES.items()
+            for name, (_, how, _) in RECIPES.items()
         ),
         Metric("log_loss", False, "proba", True, is_mean=True),
         Metric("brier", False, "proba", True, is_mean=True),
@@ -118,7 +119,7 @@ def _score_values(metrics: Sequence[Metric], truth: Truth, predicted: Floats) ->
 
 
 def _score_labels(metrics: Sequence[Metric], truth: Truth, predicted: Floats) -> Iterable[Floats]:
-    recipes = [_RECIPES[metric.name] for metric in metrics]
+    recipes = [RECIPES[metric.name] for metric in metrics]
     scope, targets, n_classes, positive = truth
     return families.class_scores(
         scope, targets[:, 0], predicted[..., 0], n_classes, positive, recipes

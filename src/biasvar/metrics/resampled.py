@@ -7,7 +7,7 @@ import numpy as np
 from biasvar.inputs import check_fits
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.draws import draw_counts
-from biasvar.kernels.scores.scope import block_scope, resample_scope
+from biasvar.kernels.scores.scope import resample_scope, whole_scope
 from biasvar.kernels.threads import single_blas_thread
 from biasvar.metrics import families
 from biasvar.metrics.registry import AREAS, Metric, Truth, rank_classes, row_values, score_scope
@@ -60,7 +60,7 @@ def reweighted(
     once, here.
     """
     prediction = frozen(prediction)
-    truth = Truth(block_scope(len(targets), None, len(targets)), targets, n_classes, positive)
+    truth = Truth(whole_scope(len(targets), None), targets, n_classes, positive)
 
     def rescore(scaled: Floats) -> Floats:
         resampled = truth._replace(scope=resample_scope(scaled))

@@ -11,7 +11,7 @@ import numpy as np
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import inlined, kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.scores.scope import BLOCK_ROWS, Scope, row_and_weight, task_sets
+from biasvar.kernels.scores.scope import Scope, row_and_weight, task_sets
 
 # The columns of a table of tallies, which has one row per class.
 HITS, PREDICTED, ACTUAL, SEEN = range(4)
@@ -39,7 +39,10 @@ def f_score(hits: float, predicted: float, actual: float, beta: float, fill: flo
 
 
 @uncounted
-def _average(tallies: Floats, beta: float, average: int, fill: float, positive: int) -> float:
+def average_tallies(
+    tallies: Floats, beta: float, average: int, fill: float, positive: int
+) -> float:
+    """Average over the classes seen. If `fill` is NaN, undefined scores are left out."""
     hits = predicted = actual = plain = weighted = support = 0.0
     n_others = n_defined = 0
     for label in range(len(tallies)):
@@ -65,8 +68,16 @@ def _average(tallies: Floats, beta: float, average: int, fill: float, positive: 
 def average_f_score(
     tallies: Floats, beta: float, average: int, fill: float, positive: int
 ) -> float:
-    """Average over the classes seen. If `fill` is NaN, undefined scores are left out."""
-    return _average(tallies, beta, average, fill, positive)
+    """Return `average_tallies`, for callers in Python."""
+    return average_tallies(tallies, beta, average, fill, positive)
+
+
+@kernel
+def each_f_score(tallies: Floats, beta: float, fill: float, scores: Floats) -> None:
+    """Fill in each class's own score."""
+    for label in range(len(tallies)):
+        hits, predicted = tallies[label, HITS], tallies[label, PREDICTED]
+        scores[label] = f_score(hits, predicted, tallies[label, ACTUAL], beta, fill)
 
 
 @uncounted
@@ -101,7 +112,7 @@ def _score_task(
                 tallies[label, SEEN] = tallies[label, PREDICTED] + tallies[label, ACTUAL]
         for which in range(recipes.shape[0]):
             beta, average, fill = recipes[which, 0], int(recipes[which, 1]), recipes[which, 2]
-            score = _average(tallies, beta, average, fill, positive)
+            score = average_tallies(tallies, beta, average, fill, positive)
             scores[which, model, index] = score if total > 0.0 else math.nan
 
 
@@ -131,8 +142,9 @@ def empty_tallies(n_tables: int, n_classes: int) -> Floats:
 
 @uncounted
 def _tally_task(block: int, actual: Ints, predicted: Ints, weights: Floats, tables: Floats) -> None:
-    start, tallies = block * BLOCK_ROWS, tables[block]
-    truth, guess, weight = actual[start : start + BLOCK_ROWS], predicted[start:], weights[start:]
+    length = -(-len(actual) // len(tables))
+    start, tallies = block * length, tables[block]
+    truth, guess, weight = actual[start : start + length], predicted[start:], weights[start:]
     if len(tallies) == 2 + SPARE_ROWS and not len(weights):
         # Sums vectorise, and do not wait on each other as counts in memory do.
         n_true = n_guessed = n_both = 0
@@ -154,7 +166,7 @@ def _tally_task(block: int, actual: Ints, predicted: Ints, weights: Floats, tabl
 def tally_blocks(
     team: Team, actual: Ints, predicted: Ints, weights: Floats, tables: Floats
 ) -> None:
-    """Add each block of rows to its table from `empty_tallies`. `weights` may be empty."""
+    """Share the rows among the tables from `empty_tallies`. `weights` may be empty."""
     for_each(team, _tally_task, len(tables), (actual, predicted, weights, tables))
 
 

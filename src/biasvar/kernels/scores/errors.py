@@ -3,7 +3,7 @@
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.compiling import kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.scores.scope import BLOCK_ROWS, Scope, row_and_weight, task_sets
+from biasvar.kernels.scores.scope import BLOCK_ROWS, Scope
 
 # Σ w·(y − c)² exceeds the spread by Σ w·(c − mean)². Beyond this share, subtracting it would lose
 # over two digits, so the centre c is corrected and the pass repeated.
@@ -23,35 +23,40 @@ def _error_task(
     totals: Floats,
     means: Floats,
 ) -> None:
-    model, first, last = task_sets(scope, task)
+    # Every regression job waits for this to compile. With the scope's helpers and a loop each for
+    # sets, outputs and passes, that took over twice as long.
+    rows, starts, stops, offsets, weights, are_resamples, sets_per_task, n_tasks, _ = scope
+    model, first = task // n_tasks, task % n_tasks * sets_per_task
     is_mean = model == predicted.shape[0]
-    for index in range(first, last):
-        offset = scope.offsets[index]
-        for output in range(targets.shape[1]):
-            centre = total = square = size = 0.0
-            for _ in range(MAX_PASSES):
-                total = shift = square = size = 0.0
-                for step in range(scope.stops[index] - scope.starts[index]):
-                    row, weight = row_and_weight(scope, index, step)
-                    guess = centre if is_mean else predicted[model, offset + step, output]
-                    error = targets[row, output] - guess if weight > 0.0 else 0.0
-                    total += weight
-                    shift += weight * error
-                    square += weight * error * error
-                    size += weight * abs(error)
-                if not is_mean:
-                    break
-                centre += shift / total
-                if shift * (shift / total) <= MAX_EXCESS * square:
-                    square -= shift * (shift / total)
-                    break
-            squares[model, index, output] = square
-            if model == 0:
-                totals[index] = total
-            if is_mean:
-                means[index, output] = centre
-            elif sizes.size:
-                sizes[model, index, output] = size
+    index, output, passes, centre = first, 0, 1, 0.0
+    while index < first + sets_per_task and index < starts.size:
+        start, offset = starts[index], offsets[index]
+        total = shift = square = size = 0.0
+        for step in range(stops[index] - start):
+            row = rows[start + step] if rows.size else start + step
+            weight = weights[index * are_resamples, row] if weights.size else 1.0
+            guess = centre if is_mean else predicted[model, offset + step, output]
+            error = targets[row, output] - guess if weight > 0.0 else 0.0
+            total += weight
+            shift += weight * error
+            square += weight * error * error
+            size += weight * abs(error)
+        if is_mean:
+            centre += shift / total
+            excess = shift * (shift / total)
+            if excess > MAX_EXCESS * square and passes < MAX_PASSES:
+                passes += 1
+                continue
+            square -= excess
+            means[index, output] = centre
+        elif sizes.size:
+            sizes[model, index, output] = size
+        squares[model, index, output] = square
+        if model == 0:
+            totals[index] = total
+        output, passes, centre = output + 1, 1, 0.0
+        if output == targets.shape[1]:
+            index, output = index + 1, 0
 
 
 @kernel

@@ -43,9 +43,21 @@ def _loss_task(
 def sum_probability_losses(
     team: Team, scope: Scope, actual: Floats, chances: Floats, floor: float, sums: Floats
 ) -> None:
-    """Fill in the sums of weighted log loss, weighted squared error and weight, as 3 × models × sets.
+    """Fill in the weighted sums of log loss, of squared error and of 1, as 3 × models × sets.
 
     `chances` is models × rows × classes; a single column is the second of two classes. The log
     loss clips them to [floor, 1 − floor], and a floor of 0 skips it.
     """
     for_each(team, _loss_task, len(chances) * scope.n_tasks, (scope, actual, chances, floor, sums))
+
+
+@kernel
+def largest_excess(chances: Floats) -> float:
+    """Return how far from 1 the sum of any row is."""
+    largest = 0.0
+    for row in range(chances.shape[0]):
+        excess = -1.0
+        for label in range(chances.shape[1]):
+            excess += chances[row, label]
+        largest = abs(excess) if abs(excess) > largest else largest
+    return largest

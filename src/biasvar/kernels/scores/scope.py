@@ -53,6 +53,11 @@ def block_scope(n_rows: int, weights: Floats | None, block: int = BLOCK_ROWS) ->
     return _scope(RowSets(_IN_ORDER, bounds[:-1], bounds[1:], bounds), weights, n_rows)
 
 
+def whole_scope(n_rows: int, weights: Floats | None) -> Scope:
+    """Return all rows as one set."""
+    return block_scope(n_rows, weights, n_rows)
+
+
 def resample_scope(weights: Floats) -> Scope:
     """Return all rows once for each row of `weights`, every time with the same predictions."""
     n_sets, n_rows = weights.shape

@@ -1,0 +1,142 @@
+"""A metric with each row left out in turn, by taking the row's part out of the metric's sums.
+
+That subtraction loses digits for a row that holds much of a sum. There can only be a few such rows,
+so each formula marks them as heavy, and they are scored afresh.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from biasvar.kernels.arrays import Bools, Floats, frozen
+from biasvar.kernels.scores.left_out import (
+    SERIES_LIMIT,
+    SERIES_TERMS,
+    left_out_f_scores,
+    precision_shifts,
+)
+from biasvar.kernels.scores.scope import whole_scope
+from biasvar.metrics import families
+from biasvar.metrics.registry import AREAS, RECIPES, Metric, Truth, rank_classes, row_values
+from biasvar.metrics.resampled import batches, reweighted
+from biasvar.metrics.thresholds import Thresholds, walk_thresholds
+
+_HEAVY_SHARE = 0.6
+
+
+def _without_each(parts: Floats, heavy: Bools, total: Floats | None = None) -> Floats:
+    """Return the total of rows × columns less each row, and mark the heavy rows."""
+    size = np.abs(parts)
+    limit = _HEAVY_SHARE * (size.sum(axis=0) if total is None else total)
+    heavy |= ((size > limit) | (size == np.inf)).any(axis=1)
+    return (parts.sum(axis=0) if total is None else total) - parts
+
+
+def left_out_means(values: Floats, weights: Floats, heavy: Bools) -> Floats:
+    """Return the weighted mean of rows × columns without each row, and mark the heavy rows."""
+    weights = weights[:, None]
+    parts = np.where(weights > 0, weights * values, 0.0)
+    return _without_each(parts, heavy) / _without_each(weights, heavy)
+
+
+def left_out_variances(values: Floats, weights: Floats, heavy: Bools) -> Floats:
+    """Like `left_out_means`, for the variance whose divisor is the total weight."""
+    sums = families.error_sums(whole_scope(len(values), weights), values)
+    weights = weights[:, None]
+    gaps = np.where(weights > 0, values - sums.means, 0.0)
+    gaps -= (weights * gaps).sum(axis=0) / sums.totals  # What rounding the mean left over.
+    squares, rest = weights * gaps**2, _without_each(weights, heavy)
+    return _without_each(squares * (sums.totals / rest), heavy, squares.sum(axis=0)) / rest
+
+
+def mend_heavy(values: Floats, heavy: Bools, score: Callable[[Floats], Floats]) -> None:
+    """Replace the heavy rows' values by `score(counts)`, with a count of 0 for the row."""
+    rows = np.flatnonzero(heavy)
+    for batch in batches(len(rows), len(values)):
+        values[rows[batch]] = score((np.arange(len(values)) != rows[batch, None]).astype(float))
+
+
+def _roc_areas(walk: Thresholds, heavy: Bools) -> Floats:
+    gains, losses = np.diff(walk.hits, prepend=0.0), np.diff(walk.alarms, prepend=0.0)
+    negatives_below = walk.alarms[-1] - walk.alarms + losses / 2
+    positives_above = walk.hits - gains / 2
+    levels = walk.levels
+    wins = np.where(walk.is_positive, negatives_below[levels], positives_above[levels])
+    sides = (walk.weights * walk.is_positive, walk.weights * ~walk.is_positive)
+    positives, negatives = (_without_each(side[:, None], heavy)[:, 0] for side in sides)
+    return ((gains * negatives_below).sum() - walk.weights * wins) / (positives * negatives)
+
+
+def _average_precisions(walk: Thresholds, heavy: Bools) -> Floats:
+    gains, totals = np.diff(walk.hits, prepend=0.0), walk.hits + walk.alarms
+    levels, precisions, shifts = walk.levels, walk.precisions, np.empty(len(heavy))
+    per_row = (levels, frozen(walk.weights), walk.is_positive)
+    precision_shifts(*per_row, gains, precisions, totals, np.zeros((2, SERIES_TERMS)), shifts)
+    gain, total = walk.weights * walk.is_positive, totals[levels]
+    heavy |= walk.weights > SERIES_LIMIT * total
+    own = np.where(gain > 0, gain * (walk.hits[levels] - gain) / (total - gain), 0.0)
+    positives = _without_each(gain[:, None], heavy)[:, 0]
+    return np.where(positives > 0, ((gains * precisions).sum() + shifts - own) / positives, 0.0)
+
+
+def _rank_scores(
+    metric: Metric, truth: Truth, scores: Floats, weights: Floats, heavy: Bools
+) -> Floats:
+    walk = walk_thresholds(rank_classes(truth, scores[None])[0], weights)
+    formula = _roc_areas if metric.name == "roc_auc" else _average_precisions
+    values, ranked_heavy = np.empty(len(heavy)), np.zeros_like(heavy)
+    values[walk.rows] = formula(walk, ranked_heavy)
+    heavy[walk.rows[ranked_heavy]] = True
+    return values
+
+
+def _label_scores(
+    metric: Metric, truth: Truth, predicted: Floats, weights: Floats, heavy: Bools
+) -> Floats:
+    actual, guesses = frozen(truth.targets[:, 0], np.int64), frozen(predicted[:, 0], np.int64)
+    tallies = families.class_tallies(actual, guesses, weights, truth.n_classes)
+    _without_each(weights[:, None], heavy)
+    values, recipe = np.empty(len(heavy)), frozen(RECIPES[metric.name])
+    left_out_f_scores(actual, guesses, weights, recipe, int(truth.positive), tallies, values)
+    return values
+
+
+def _error_scores(
+    metric: Metric, truth: Truth, predicted: Floats, weights: Floats, heavy: Bools
+) -> Floats:
+    squares = left_out_means((truth.targets - predicted) ** 2, weights, heavy)
+    if metric.name == "rmse":
+        return np.sqrt(squares).mean(axis=1)
+    variances = left_out_variances(truth.targets, weights, heavy)
+    return families.explained(squares, variances).mean(axis=1)
+
+
+def left_out_scores(
+    metric: Metric,
+    targets: Floats,
+    prediction: Floats,
+    weights: Floats | None,
+    n_classes: int,
+    positive: int = 1,
+) -> Floats:
+    """Return one model's score without each row in turn. `prediction` is rows × columns."""
+    n_rows = len(targets)
+    prediction = prediction.reshape(n_rows, -1)
+    if np.isnan(prediction).any() or (metric.name in AREAS and n_classes > 2):
+        return np.full(n_rows, np.nan)
+    truth = Truth(whole_scope(n_rows, None), targets, n_classes, positive)
+    each, heavy = frozen(np.ones(n_rows) if weights is None else weights), np.full(n_rows, n_rows < 3)
+    with np.errstate(all="ignore"):
+        if metric.is_mean:
+            values = left_out_means(row_values(metric, targets, prediction)[:, None], each, heavy)
+            values = values[:, 0]
+        elif metric.name in AREAS:
+            values = _rank_scores(metric, truth, prediction, each, heavy)
+        elif metric.for_classes:
+            values = _label_scores(metric, truth, prediction, each, heavy)
+        else:
+            values = _error_scores(metric, truth, prediction, each, heavy)
+    if heavy.any():
+        score = reweighted(metric, targets, prediction[None], weights, n_classes, positive)
+        mend_heavy(values, heavy, lambda counts: score(counts)[0])
+    return values

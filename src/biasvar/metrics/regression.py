@@ -1,0 +1,114 @@
+"""Metrics for predicted numbers."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from biasvar.inputs import check_choice, check_finite, check_weights
+from biasvar.kernels.arrays import Floats
+from biasvar.kernels.scores.errors import MAX_EXCESS, sum_plain_errors
+from biasvar.kernels.scores.scope import block_scope, count_blocks
+from biasvar.metrics import families
+from biasvar.metrics.arguments import value_pair, warn_undefined
+
+
+class _Errors(NamedTuple):
+    """Weighted means, one for each output."""
+
+    squared: Floats
+    absolute: Floats
+    variance: Floats  # Of the target, if asked for.
+    n_rows: int
+
+
+def _plain_errors(truth: Floats, guess: Floats, with_variance: bool) -> _Errors | None:
+    """Return None if a value is not finite, or if one pass would lose the variance's digits."""
+    sums = np.empty((count_blocks(len(truth)), 4))
+    families.launch(sum_plain_errors, truth[:, 0], guess[:, 0], sums, steps=len(truth) / 4)
+    squared, absolute, shift, spread = sums.sum(axis=0)[:, None] / len(truth)
+    if not np.isfinite(absolute[0]) or (with_variance and shift**2 > MAX_EXCESS * spread):
+        return None
+    return _Errors(squared, absolute, spread - shift**2, len(truth))
+
+
+@np.errstate(all="ignore")
+def _errors(y_true: Any, y_pred: Any, sample_weight: Any, with_variance: bool = False) -> _Errors:
+    truth, guess = value_pair(y_true, y_pred)
+    weights = check_weights(sample_weight, len(truth), "y_true")
+    is_plain = weights is None and truth.shape[1] == 1
+    if is_plain and (errors := _plain_errors(truth, guess, with_variance)):
+        return errors
+    scope = block_scope(len(truth), weights)
+    sums = families.error_sums(
+        scope, truth, guess[None], with_sizes=True, with_spreads=with_variance
+    )
+    if not np.isfinite(sums.sizes.sum()) or (weights is not None and not weights.all()):
+        check_finite("y_true", truth.squeeze(1) if truth.shape[1] == 1 else truth)
+        check_finite("y_pred", guess.squeeze(1) if truth.shape[1] == 1 else guess)
+    total, used = sums.totals.sum(), sums.totals > 0
+    variance = np.empty(0)
+    if with_variance:
+        shares, gaps = sums.totals[used, None] / total, sums.means[used] - sums.means[used][0]
+        between = shares * (gaps - (shares * gaps).sum(axis=0)) ** 2
+        variance = sums.spreads[used].sum(axis=0) / total + between.sum(axis=0)
+    squared, absolute = (each[0].sum(axis=0) / total for each in (sums.squares, sums.sizes))
+    return _Errors(squared, absolute, variance, len(truth))
+
+
+def _combine(values: Floats, multioutput: Any) -> Any:
+    if multioutput is None or isinstance(multioutput, str):
+        check_choice("multioutput", multioutput, ["raw_values", "uniform_average", None])
+        return values if multioutput == "raw_values" else float(values.sum() / len(values))
+    shares = np.asarray(multioutput, np.float64)
+    if shares.shape != values.shape or not np.isfinite(shares.sum()) or shares.sum() == 0:
+        raise ValueError(f"multioutput must hold a weight for each of {len(values)} output(s).")
+    return float(np.average(values, weights=shares))
+
+
+def mean_squared_error(
+    y_true: Any, y_pred: Any, *, sample_weight: Any = None, multioutput: Any = "uniform_average"
+) -> Any:
+    """Return the weighted mean of (y_true − y_pred)².
+
+    Both are vectors, or rows × outputs. `multioutput` is "uniform_average", "raw_values" for one
+    value per output, or a weight for each output.
+    """
+    return _combine(_errors(y_true, y_pred, sample_weight).squared, multioutput)
+
+
+def root_mean_squared_error(
+    y_true: Any, y_pred: Any, *, sample_weight: Any = None, multioutput: Any = "uniform_average"
+) -> Any:
+    """Return the root of `mean_squared_error`, taken for each output before they are averaged."""
+    return _combine(np.sqrt(_errors(y_true, y_pred, sample_weight).squared), multioutput)
+
+
+def mean_absolute_error(
+    y_true: Any, y_pred: Any, *, sample_weight: Any = None, multioutput: Any = "uniform_average"
+) -> Any:
+    """Return the weighted mean of |y_true − y_pred|. Parameters are as in `mean_squared_error`."""
+    return _combine(_errors(y_true, y_pred, sample_weight).absolute, multioutput)
+
+
+def r2_score(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sample_weight: Any = None,
+    multioutput: Any = "uniform_average",
+    force_finite: bool = True,
+) -> Any:
+    """Return 1 − mean squared error / variance of y_true.
+
+    A constant target scores 1 if predicted exactly and otherwise 0; without `force_finite`, NaN
+    and −∞. `multioutput` is as in `mean_squared_error`, or "variance_weighted".
+    """
+    squared, _, variance, n_rows = _errors(y_true, y_pred, sample_weight, with_variance=True)
+    if n_rows < 2:
+        warn_undefined("R² is not defined for fewer than two rows.")
+        return np.nan
+    if isinstance(multioutput, str) and multioutput == "variance_weighted":
+        multioutput = variance if variance.any() else None
+    with np.errstate(all="ignore"):
+        scores = families.explained(squared, variance) if force_finite else 1 - squared / variance
+        return _combine(scores, multioutput)
