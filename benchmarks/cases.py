@@ -23,3 +23,8 @@ def classification(n, p, classes=2, correlation=0.0, seed=0):
 
 def shape_name(n, p):
     return f"{n:,}×{p:,}"
+
+
+def on_one_and_all_cores(call):
+    """Return the two ways to make a call that takes `n_jobs`: as it comes, and in processes."""
+    return [functools.partial(call, n_jobs=None), functools.partial(call, n_jobs=-1)]

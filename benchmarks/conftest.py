@@ -39,7 +39,8 @@ def same_numbers(ours, theirs):
 def race(benchmark):
     """Return `run(job, case, ours, peers, targets, agree)`.
 
-    `peers` maps names to calls, and `targets` maps some of those names to the speed-up required.
+    `peers` maps names to a call, or to a list of ways to make it, of which the fastest counts.
+    `targets` maps some of those names to the speed-up required.
     `agree(our_answer, their_answer)` asserts equal accuracy; None is for a yardstick that does a
     different job.
     """
@@ -47,10 +48,12 @@ def race(benchmark):
     def run(job, case, ours, peers, targets, agree=same_numbers):
         answer = ours()
         peer_seconds = {}
-        for name, call in peers.items():
-            their_answer, peer_seconds[name] = _best_time(call)
-            if agree is not None:
-                agree(answer, their_answer)
+        for name, calls in peers.items():
+            for call in calls if isinstance(calls, list) else [calls]:
+                their_answer, seconds = _best_time(call)
+                peer_seconds[name] = min(seconds, peer_seconds.get(name, np.inf))
+                if agree is not None:
+                    agree(answer, their_answer)
         time.sleep(SETTLE_SECONDS)
         benchmark.pedantic(ours, rounds=_rounds(_timed(ours)[1]))
         seconds = benchmark.stats.stats.min

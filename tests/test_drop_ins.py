@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import biasvar as bv
+from biasvar.kernels.twister import draw_integers
 from tests.test_ridge import draw
 
 NAMES = ["cross_val_score", "cross_validate", "cross_val_predict"]
@@ -176,3 +177,10 @@ def test_bias_variance_decomp_equals_mlxtend(model, target, options):
         type(model)(), *data, num_rounds=12, random_seed=7, **options
     )
     assert_allclose(ours, theirs, rtol=1e-10)
+
+
+@pytest.mark.parametrize("bound", [1, 2, 150, 1024, 1025, 80_000, 2**32])
+def test_compiled_draws_equal_numpys(bound):
+    ours, theirs = np.random.RandomState(3), np.random.RandomState(3)
+    for count in (5, 2000, 619):
+        assert_array_equal(draw_integers(ours, bound, count), theirs.randint(bound, size=count))

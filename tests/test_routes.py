@@ -213,3 +213,20 @@ def test_missing_value_is_named_by_its_row_in_the_whole_table(plan):
         broken[row, 1] = np.nan
         with pytest.raises(ValueError, match=f"X contains NaN at row {row}, column 1"):
             run(bv.Ridge(), broken, y, plan)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("has_rare_column", [False, True])
+def test_broad_bootstraps_iterate_unless_a_resample_is_singular(
+    scale, has_rare_column, monkeypatch
+):
+    X, y = draw(4200, 200)
+    if has_rare_column:
+        X[:, 0] = np.arange(len(X)) == 5
+    else:
+        monkeypatch.setattr("biasvar.engine.moments_route.training_moments", None)
+    model = make_pipeline(*[StandardScaler()] * scale, bv.Ridge(0.0 if has_rare_column else 50.0))
+    plan = plans.bootstrap(make_dataset(X, y, classify=False), 16, seed=0)
+    found, routes, pairs = run(model, X + 3, y, plan)
+    assert routes == {"moments"}
+    assert_same(found, refit(model, X + 3, y, pairs))

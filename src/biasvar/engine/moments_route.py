@@ -34,11 +34,15 @@ class LinearFits(NamedTuple):
     solved: Bools  # Splits × models.
 
 
+def scaler_divisors(weight: Floats, mean: Floats, variance: Floats) -> Floats:
+    noise = weight[:, None] * _EPSILON
+    is_constant = variance <= noise * variance + (noise * mean) ** 2
+    return np.sqrt(np.where(is_constant, 1.0, variance))
+
+
 def standard_scales(moments: Moments, n_columns: int) -> Floats:
     """Return `StandardScaler`'s divisors for each set. A constant column is not scaled up."""
-    variance, noise = moments.variance[:, :n_columns], moments.weight[:, None] * _EPSILON
-    is_constant = variance <= noise * variance + (noise * moments.mean[:, :n_columns]) ** 2
-    return np.sqrt(np.where(is_constant, 1.0, variance))
+    return scaler_divisors(moments.weight, moments.mean, moments.variance)[:, :n_columns]
 
 
 def check_moments_fit(size: int, copies: int) -> None:
@@ -91,6 +95,9 @@ class MomentsLearner(Learner):
         levels = mean[:, None, p:] * self.fit_intercept
         return LinearFits(mean[:, :p], coefs, levels, solved & (moments.weight > 0)[:, None])
 
+    def fit_splits(self, splits: Splits) -> LinearFits:
+        return self._fit(training_moments(self.data, splits))
+
     def _predictions(self, splits: Splits, fits: LinearFits) -> Floats:
         count, n_models, k, p = fits.coefs.shape
         test, centres, coefs = splits.test, fits.centres, fits.coefs
@@ -114,7 +121,7 @@ class MomentsLearner(Learner):
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         predictions, solved = [], []
         for batch in self._batches(splits):
-            fits = self._fit(training_moments(self.data, batch))
+            fits = self.fit_splits(batch)
             predictions.append(self._predictions(batch, fits))
             solved.append(fits.solved)
         joined = predictions[0] if len(predictions) == 1 else np.concatenate(predictions, axis=1)

@@ -6,11 +6,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from sklearn import linear_model
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
-from biasvar.engine.moments_route import MomentsLearner, check_moments_fit
+from biasvar.engine.moments_route import (
+    LinearFits,
+    MomentsLearner,
+    check_moments_fit,
+    scaler_divisors,
+    standard_scales,
+)
 from biasvar.engine.splits import Splits
 from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Bools, Floats, Ints
@@ -18,11 +25,16 @@ from biasvar.kernels.ridge.cholesky import MAX_CONDITION, is_constant, solve_rid
 from biasvar.kernels.ridge.iterative import needs_iteration
 from biasvar.kernels.ridge.leave_one_out import leave_one_out
 from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
+from biasvar.kernels.ridge.reweighted import Reweighted
 from biasvar.kernels.scatter import Moments, quadratic_forms
+from biasvar.kernels.table import as_table
 from biasvar.kernels.threads import single_blas_thread
 
 # All of a split's moments along a true null direction cancel to below this share.
 _NULL_SHARE = 1e-13
+# Iterating beats moments from this many columns for each system solved, this many rows for each
+# column, and this many splits.
+_ITERATED_COLUMNS, _ITERATED_ROWS_PER_COLUMN, _ITERATED_SPLITS = 100, 20, 16
 # Leave-one-out answers are held whole up to this many values.
 _MAX_LEFT_OUT_VALUES = 2**28
 
@@ -88,9 +100,17 @@ class RidgeLearner(MomentsLearner):
         floor = 10 * (self.cutoff or 0.0) ** 2 * variances.sum(axis=1)
         return least[:, None] / conditions >= floor[:, None]
 
-    def solve(self, moments: Moments, scales: Floats) -> tuple[Floats, Bools]:
+    def _penalties(self, moments: Moments, scales: Floats) -> Floats:
         constant = is_constant(moments)[:, None, : self.n_columns]
-        penalties = np.where(constant, np.inf, self.alphas[:, None] * scales[:, None] ** 2)
+        return np.where(constant, np.inf, self.alphas[:, None] * scales[:, None] ** 2)
+
+    def _whole_table(self) -> tuple[Moments, Floats]:
+        """Return the moments and scales of all rows."""
+        moments, p = self._problem.moments, self.n_columns
+        return moments, standard_scales(moments, p) if self.scaling.scale else np.ones((1, p))
+
+    def solve(self, moments: Moments, scales: Floats) -> tuple[Floats, Bools]:
+        penalties = self._penalties(moments, scales)
         coefs, conditions, _ = solve_ridge(moments.scatter, penalties)
         # Looking for dependencies costs about one real fit.
         n_failed = np.count_nonzero(conditions > MAX_CONDITION)
@@ -102,6 +122,53 @@ class RidgeLearner(MomentsLearner):
             solved &= self._clears_cutoff(moments, scales, conditions)
         return coefs, solved
 
+    @cached_property
+    def _preconditioner(self) -> Floats | None:
+        """The whole table's whitener, intercept last, if it leaves room for resamples to differ."""
+        try:
+            moments, scales = self._whole_table()
+        except NotFiniteError:
+            return None
+        solved = solve_ridge(moments.scatter, self._penalties(moments, scales), whiten=True)
+        conditions = 100 * solved.conditions
+        if conditions.item() <= MAX_CONDITION and self._clears_cutoff(moments, scales, conditions):
+            return linalg.block_diag(solved.whitener, moments.weight**-0.5)
+        return None
+
+    def _fit_by_iteration(self, splits: Splits, whitener: Floats) -> LinearFits | None:
+        data, centre = self.data, self._problem.centres[0]
+        rows = map(splits.train_rows, range(len(splits)))
+        weights = np.array([np.bincount(train, minlength=data.n_rows) for train in rows], float)
+        products = Reweighted(as_table(data.matrix), centre, weights * data.row_weights)
+        penalties = np.full((len(splits), self.n_columns + 1), self.alphas[0])
+        penalties[:, -1] = 0.0
+        if self.scaling.scale:
+            sums, squares = products.sums(), products.sums(power=2)
+            offsets = sums[:, :-1] / sums[:, -1:]
+            variances = squares[:, :-1] / sums[:, -1:] - offsets**2
+            penalties[:, :-1] *= scaler_divisors(sums[:, -1], centre + offsets, variances) ** 2
+        level = np.median(data.targets, axis=0)
+        sides = np.stack([products.sums(y) for y in (data.targets - level).T], axis=1)
+        fits = products.solve(sides, penalties, whitener)
+        if fits is None:
+            return None
+        centres, solved = np.tile(centre, (len(splits), 1)), np.ones((len(splits), 1), bool)
+        return LinearFits(centres, fits[:, None, :, :-1], level + fits[:, None, :, -1], solved)
+
+    def fit_splits(self, splits: Splits) -> LinearFits:
+        p, train = self.n_columns, splits.listed_train
+        is_broad = self.fit_intercept and p >= _ITERATED_COLUMNS * (1 + self.data.targets.shape[1])
+        if is_broad and train and len(splits) >= _ITERATED_SPLITS and self.n_models == 1:
+            is_tall = splits.train_sizes.min() >= max(
+                _ITERATED_ROWS_PER_COLUMN * p, splits.n_rows / 2
+            )
+            if is_tall and self._preconditioner is not None:
+                fits = self._fit_by_iteration(splits, self._preconditioner)
+                if fits is not None:
+                    return fits
+                self._preconditioner = None
+        return super().fit_splits(splits)
+
     def _leverage_is_exact(self) -> bool:
         if self.scaling.centre and not self.fit_intercept:
             return False
@@ -111,10 +178,7 @@ class RidgeLearner(MomentsLearner):
         if self.cutoff is None:
             return True
         # scikit-learn's own solvers are only accurate, and so only matched, where moments are.
-        moments = self._problem.moments
-        scales = np.sqrt(moments.variance[:, : self.n_columns]) if self.scaling.scale else 1.0
-        scales = np.where(is_constant(moments)[:, : self.n_columns], 1.0, scales)
-        return bool(self.solve(moments, scales)[1].all())
+        return bool(self.solve(*self._whole_table())[1].all())
 
     @single_blas_thread
     @np.errstate(all="ignore")

@@ -15,6 +15,7 @@ from biasvar.engine.splits import Splits
 from biasvar.inputs import check_length, check_number, count_rows
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import repeat_set, row_sets
+from biasvar.kernels.twister import draw_integers
 
 
 class _AsGiven(BaseEstimator):
@@ -49,7 +50,7 @@ def _bootstrap_plan(n_train: int, n_test: int, rounds: int, seed: Any) -> Plan:
         random = np.random.RandomState(seed)
         for start in range(0, rounds, step):
             bounds = np.arange(min(step, rounds - start) + 1) * n_train
-            train = row_sets(random.randint(n_train, size=bounds[-1]), bounds[:-1], bounds[1:])
+            train = row_sets(draw_integers(random, n_train, bounds[-1]), bounds[:-1], bounds[1:])
             yield Splits(n_rows, repeat_set(test, len(bounds) - 1), train)
 
     return Plan("bootstrap", rounds, batches)

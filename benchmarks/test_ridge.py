@@ -1,0 +1,109 @@
+"""Least squares and ridge through the drop-ins."""
+
+import functools
+
+import mlxtend.evaluate
+import numpy as np
+import pytest
+from cvmatrix.cvmatrix import CVMatrix
+from sklearn import linear_model, model_selection
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import biasvar as bv
+from benchmarks.cases import on_one_and_all_cores, regression, shape_name
+
+SMALL, TALL, BROAD = (500, 10), (100_000, 50), (20_000, 400)
+shapes = pytest.mark.parametrize("shape", [SMALL, TALL, BROAD], ids=lambda s: f"{s[0]}x{s[1]}")
+scalers = pytest.mark.parametrize("scaled", [False, True], ids=["alone", "scaled"])
+
+
+def ridge(scaled, module=linear_model):
+    return make_pipeline(StandardScaler(), module.Ridge()) if scaled else module.Ridge()
+
+
+def case_name(shape, scaled):
+    return shape_name(*shape) + ", behind a scaler" * scaled
+
+
+def cvmatrix_scores(X, y, scaled):
+    matrices = CVMatrix(True, True, scaled, False, ddof=0, copy=False)
+    matrices.fit(X, y)
+    scores = []
+    for test in np.array_split(np.arange(len(X)), 10):
+        (XTX, XTy), (centre, scale, level, _) = matrices.training_XTX_XTY(test)
+        coef = np.linalg.solve(XTX + np.eye(len(XTX)), XTy)[:, 0] / (scale[0] if scaled else 1)
+        rows = slice(test[0], test[-1] + 1)
+        residuals = y[rows] - (X[rows] @ coef + (level - centre @ coef).item())
+        scores.append(1 - np.mean(residuals**2) / y[rows].var())
+    return scores
+
+
+@scalers
+@pytest.mark.parametrize("module", [linear_model, bv], ids=["theirs", "ours"])
+@shapes
+def test_cross_val_score(race, shape, module, scaled):
+    X, y = regression(*shape)
+    model = ridge(scaled, module)
+    peers = {
+        "scikit-learn": on_one_and_all_cores(
+            functools.partial(model_selection.cross_val_score, ridge(scaled), X, y, cv=10)
+        ),
+        "cvmatrix": lambda: cvmatrix_scores(X, y, scaled),
+    }
+    targets = {"scikit-learn": 20} | ({} if shape == SMALL else {"cvmatrix": 2})
+    job = f"10-fold `cross_val_score`, {'our' if module is bv else 'their'} `Ridge`"
+    race(
+        job,
+        case_name(shape, scaled),
+        lambda: bv.cross_val_score(model, X, y, cv=10),
+        peers,
+        targets,
+    )
+
+
+@pytest.mark.parametrize(("count", "target"), [(50, 20), (1, 2)])
+@shapes
+def test_ridge_cv(race, shape, count, target):
+    X, y = regression(*shape)
+
+    def fit(module):
+        model = module.RidgeCV(np.geomspace(1, 1e4, count)).fit(X, y)
+        return [model.alpha_, model.best_score_, *model.coef_]
+
+    race(
+        f"`RidgeCV`, leave-one-out, {count} {'penalty' if count == 1 else 'penalties'}",
+        shape_name(*shape),
+        lambda: fit(bv),
+        {"scikit-learn": lambda: fit(linear_model)},
+        {} if shape == SMALL else {"scikit-learn": target},
+    )
+
+
+@scalers
+@shapes
+def test_learning_curve(race, shape, scaled):
+    X, y = regression(*shape)
+    model, sizes = ridge(scaled), np.linspace(0.1, 1, 10)
+
+    def curve(module, n_jobs=None):
+        return module.learning_curve(model, X, y, train_sizes=sizes, cv=5, n_jobs=n_jobs)[1:]
+
+    peers = {"scikit-learn": on_one_and_all_cores(functools.partial(curve, model_selection))}
+    job = "`learning_curve`, 10 sizes × 5 folds"
+    race(job, case_name(shape, scaled), lambda: curve(bv), peers, {"scikit-learn": 20})
+
+
+@scalers
+@shapes
+def test_bias_variance_decomp(race, shape, scaled):
+    X, y = regression(*shape)
+    data = model_selection.train_test_split(X, y, test_size=0.2, shuffle=False)
+
+    def terms(module):
+        decompose = functools.partial(module.bias_variance_decomp, loss="mse", random_seed=0)
+        return decompose(ridge(scaled), data[0], data[2], data[1], data[3], num_rounds=200)
+
+    peers = {"mlxtend": lambda: terms(mlxtend.evaluate)}
+    job = "`bias_variance_decomp`, ridge, 200 rounds"
+    race(job, case_name(shape, scaled), lambda: terms(bv), peers, {"mlxtend": 10})
