@@ -60,3 +60,8 @@ def uncounted(function: Function) -> Function:
     The function, and those that it calls, can neither allocate an array nor return a slice.
     """
     return cast(Function, _jitable(_nrt=False, **_FAST)(function))
+
+
+def uncached(function: Function) -> Function:
+    """Compile a function that calls a user's own Numba code, which no cache key could follow."""
+    return cast(Function, numba.njit(nogil=True, no_cfunc_wrapper=True, **_EXACT)(function))
