@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from biasvar.engine.approximate import logistic_left_out
 from biasvar.engine.descents import class_codes
 from biasvar.engine.learner import Answers, Learner, Predictions, Response
 from biasvar.engine.logistic_fits import LogisticSolver, Training, probabilities
@@ -112,4 +113,18 @@ class LogisticLearner(Learner):
         pieces = [splits.select(slice(i, i + step)) for i in range(0, len(splits), step)]
         parts = [self._scores(piece) for piece in pieces]
         raw, solved = (np.concatenate(side, axis=1) for side in zip(*parts, strict=True))
+        return Answers(self._respond(raw, responses), solved)
+
+    @np.errstate(all="ignore")
+    def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
+        if not approximate:
+            return None
+        solver, shape = self._solver, (len(self._Cs), self._solver.data.n_rows)
+        raw, solved = np.zeros((*shape, solver.n_scores)), np.zeros(shape, bool)
+        # Balanced weights move with the left-out row as much as one Newton step does.
+        is_possible = self._can_give(responses) and solver.settings.class_weights is not None
+        for model in self._Cs.argsort() if is_possible else ():
+            C = float(self._Cs[model])
+            if (theta := self._full_fit(C)) is not None:
+                raw[model], solved[model] = logistic_left_out(solver, C, theta)
         return Answers(self._respond(raw, responses), solved)

@@ -33,6 +33,7 @@ class PathFits(NamedTuple):
     """The results, each as sets × penalties × targets."""
 
     coefs: Floats  # × columns. On entry it holds the starts.
+    levels: Floats  # The intercepts, which moments leave to the caller.
     gaps: Floats
     sweeps: Ints
     endings: Ints

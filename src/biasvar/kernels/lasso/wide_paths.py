@@ -61,7 +61,7 @@ def _restart(problem: Regression, centred: Floats, start: Floats) -> None:
 
 @helper
 def _follow_path(
-    task: int, team: Team, data: WideData, sets: RowSets, path: Path, out: PathFits, levels: Floats
+    task: int, team: Team, data: WideData, sets: RowSets, path: Path, out: PathFits
 ) -> None:
     n_targets, p = out.coefs.shape[2:]
     index, target = task // n_targets, task % n_targets
@@ -100,7 +100,7 @@ def _follow_path(
                 break
             enough *= 1e-2
         set_scaled(result, 1.0, problem.coef)
-        levels[index, place, target] = mean - inner(problem.coef, problem.means)
+        out.levels[index, place, target] = mean - inner(problem.coef, problem.means)
         out.gaps[index, place, target] = gap / total
         out.sweeps[index, place, target], out.endings[index, place, target] = used, ending
         if stopped(team):
@@ -108,9 +108,7 @@ def _follow_path(
 
 
 @kernel
-def fit_from_columns(
-    team: Team, data: WideData, sets: RowSets, path: Path, out: PathFits, levels: Floats
-) -> None:
-    """Fit each target on each set of rows, and write the intercepts to `levels`."""
+def fit_from_columns(team: Team, data: WideData, sets: RowSets, path: Path, out: PathFits) -> None:
+    """Fit each target on each set of rows."""
     count = len(sets.starts) * out.coefs.shape[2]
-    for_each(team, _follow_path, count, (team, data, sets, path, out, levels))
+    for_each(team, _follow_path, count, (team, data, sets, path, out))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.compiling import helper, inlined, uncounted
+from biasvar.kernels.compiling import helper, inlined, kernel, uncounted
 from biasvar.kernels.descent.design import Design, dot, row_span
 from biasvar.kernels.losses import LOG, Loss, loss_curvature, loss_slope, loss_value, softmax
 from biasvar.kernels.native import cython
@@ -203,3 +203,20 @@ def fill_hessian(team: Team, data: Labelled, sample: Sample, bends: Floats, out:
                     out[high + i, high + j] += value
                     out[high + i, low + j] -= value
                     out[low + i, high + j] -= value
+
+
+@helper
+def expand(
+    team: Team, data: Labelled, sample: Sample, theta: Floats, point: Point, hessian: Floats
+) -> None:
+    """Find the loss, its gradient and its Hessian."""
+    evaluate(team, data, sample, theta, point)
+    fill_hessian(team, data, sample, point.bends, hessian)
+
+
+@kernel
+def expand_at(
+    team: Team, data: Labelled, sample: Sample, theta: Floats, point: Point, hessian: Floats
+) -> None:
+    """`expand`, for calls from Python."""
+    expand(team, data, sample, theta, point, hessian)

@@ -18,6 +18,7 @@ from biasvar.kernels.logistic.likelihood import (
     Point,
     Sample,
     evaluate,
+    expand,
     fill_hessian,
     row_weight,
 )
@@ -247,8 +248,7 @@ def _fit(
 def fit_smooth(team: Team, data: Labelled, fits: Fits, schedule: Schedule, anchor: Anchor) -> None:
     """Minimise each fit's loss plus Σ l2ⱼθⱼ²/2."""
     if len(anchor.hessian):
-        evaluate(team, data, anchor.sample, fits.thetas[0], anchor.point)
-        fill_hessian(team, data, anchor.sample, anchor.point.bends, anchor.hessian)
+        expand(team, data, anchor.sample, fits.thetas[0], anchor.point, anchor.hessian)
     count = len(fits.thetas)
     within = team if count == 1 else alone(team)
     for_each(team, _fit, count, (within, data, fits, schedule, anchor))
