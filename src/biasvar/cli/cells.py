@@ -155,12 +155,12 @@ def as_numbers(column: pd.Series, amounts: pd.DataFrame, file_marks: set[str]) -
     if point.isna().any() and comma.isna().any():
         rarer = min(point.isna(), comma.isna(), key=pd.Series.sum)
         _refuse(column, rarer, "numbers with one decimal mark", "Correct that cell")
-    if len(marks) != 1 and (point != comma).any():
-        # Where every cell is like 1.234, nothing suggests thousands, and a point is the standard.
-        if not all("." in cell for cell in column[amounts.index]):
-            row = (point != comma).idxmax()
-            raise ValueError(
-                f"In column {column.name!r}, data row {row} has {column[row]!r}, which may be "
-                f"{point[row]:g} or {comma[row]:g}. Pass --decimal point or --decimal comma."
-            )
+    is_in_doubt = len(marks) != 1 and (point != comma).any()
+    # Where every cell is like 1.234, nothing suggests thousands, and a point is the standard.
+    if is_in_doubt and not all("." in cell for cell in column[amounts.index]):
+        row = (point != comma).idxmax()
+        raise ValueError(
+            f"In column {column.name!r}, data row {row} has {column[row]!r}, which may be "
+            f"{point[row]:g} or {comma[row]:g}. Pass --decimal point or --decimal comma."
+        )
     return (comma if marks == {"comma"} else point).reindex(column.index)

@@ -11,7 +11,7 @@ from biasvar.cli import models as catalogue
 from biasvar.cli.problem import Problem, load_problem
 from biasvar.cli.terminal import Terminal
 from biasvar.inputs import check_number
-from biasvar.questions.result import Result, Summary
+from biasvar.questions.result import Result, Summary, Table
 from biasvar.report.page import write_page
 
 
@@ -60,6 +60,19 @@ def _ask(
     return results
 
 
+def _side_by_side(diagnoses: dict[str, Any]) -> Summary:
+    found = list(diagnoses.values())
+    loss_name = found[0].loss_name
+    rows = [[f"held-out {loss_name}", *(d.loss for d in found)]]
+    for label, part in (("bias²", "bias2"), ("variance", "variance"), ("noise", "noise")):
+        rows.append([f"  {label}", *(getattr(d, part) for d in found)])
+    if loss_name == "mean squared error":
+        rows.append(["its root, in the target's units", *(d.loss**0.5 for d in found)])
+    rows.append(["verdict", *(d.verdict for d in found)])
+    best = (next((r.name for r in d.remedies if r.helps), "none found") for d in found)
+    return Summary("Side by side", [Table(["", *diagnoses], [*rows, ["best remedy", *best]])])
+
+
 def _as_json(command: str, problem: Problem, results: dict[str, Result]) -> str:
     table: dict[str, Any] = {
         "source": problem.source,
@@ -91,6 +104,8 @@ def _answer(options: Namespace, terminal: Terminal) -> None:
         for warning in problem.warnings:
             terminal.say(warning, "yellow", bullet="  ! ")
     results = _ask(options, models, problem, terminal)
+    if options.command == "diagnose" and len(results) > 1 and not options.json:
+        terminal.show("", _side_by_side(results))
     if options.html:
         with terminal.working("drawing"):
             about = Summary(problem.describe().rstrip("."), problem.notes)

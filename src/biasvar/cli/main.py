@@ -1,6 +1,7 @@
 """The `biasvar` command: its options and its exit codes. Heavy imports wait until after parsing."""
 
 import argparse
+import importlib.util
 import os
 import sys
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import NoReturn
 from biasvar.cli.models import NAMED
 
 _FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
-_CLI_PACKAGES = ("duckdb", "pandas", "rich", "matplotlib")
+_CLI_PACKAGES = ("duckdb", "pandas", "rich")
 
 _ABOUT = "How wrong is a model, why (bias, variance or noise), and what would help?"
 _EXAMPLES = """\
@@ -142,8 +143,6 @@ def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
 
 
 def _one_line(error: Exception) -> str:
-    if isinstance(error, ModuleNotFoundError) and error.name in _CLI_PACKAGES:
-        return f'The command needs {error.name}. Install it with: pip install "biasvar[cli]"'
     text = " ".join(str(error).split())
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     if isinstance(error, ValueError | OSError | MemoryError):
@@ -155,6 +154,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
     options = parse(arguments)
     try:
+        if missing := [name for name in _CLI_PACKAGES if not importlib.util.find_spec(name)]:
+            raise ValueError(
+                f'{missing[0]} is missing. Install it with: pip install "biasvar[cli]"'
+            )
         from biasvar.cli.commands import run
 
         run(options)

@@ -48,17 +48,17 @@ def _possible_identifier(column: pd.Series, has_groups: bool) -> Iterator[str]:
     name = shlex.quote(column.name)
     if len(column) < _MIN_ROWS:
         return
+    is_named_so = _ID_NAME.search(column.name) and (is_text(column) or _is_whole(column))
     if _is_whole(column) and column.is_unique and np.ptp(column.to_numpy()) < 1.1 * len(column):
         yield (
             f"Column {column.name!r} counts the rows, as an identifier does. "
             f"Unless it measures something, pass --drop {name}."
         )
-    elif _ID_NAME.search(column.name) and not has_groups and column.nunique() >= _MIN_ROWS:
-        if is_text(column) or _is_whole(column):
-            yield (
-                f"Column {column.name!r} looks like an identifier that several rows share. To "
-                f"test on ones that the model has not seen, pass --groups {name}."
-            )
+    elif is_named_so and not has_groups and column.nunique() >= _MIN_ROWS:
+        yield (
+            f"Column {column.name!r} looks like an identifier that several rows share. To "
+            f"test on ones that the model has not seen, pass --groups {name}."
+        )
 
 
 def _twin_labels(column: pd.Series) -> Iterator[str]:

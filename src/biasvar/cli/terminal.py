@@ -1,6 +1,7 @@
 """What the command shows: results on standard output, and signs of life on standard error."""
 
 import contextlib
+import itertools
 import shutil
 import sys
 import textwrap
@@ -45,8 +46,10 @@ class Terminal:
     def show(self, name: str, summary: Summary) -> None:
         """Write a result under its model's name."""
         self.say()
-        self.say(": ".join(filter(None, [name, summary.title])), "bold")
-        for part in summary.parts:
+        self.say(" · ".join(filter(None, [name, summary.title])), "bold")
+        for before, part in itertools.pairwise([None, *summary.parts]):
+            if isinstance(part, Table) or isinstance(before, Table):
+                self.say()
             if isinstance(part, Table):
                 header, *rows = table_lines(part)
                 self._line(header, "dim")

@@ -19,14 +19,14 @@ from biasvar.report.html import body, element
 _STYLE = """
 * { box-sizing: border-box; }
 body { margin: 0; background: #f5f6f8; color: #1f2933; font: 16px/1.5 system-ui, sans-serif; }
-main { max-width: 1080px; margin: auto; padding: 32px 20px; overflow-wrap: break-word; }
+main { max-width: 1280px; margin: auto; padding: 32px 20px; overflow-wrap: break-word; }
 h1 { font-size: 1.5rem; line-height: 1.3; margin: 0 0 20px; }
 h2 { font-size: 1.2rem; margin: 0 0 8px; }
-p { max-width: 75ch; margin: 10px 0; }
+p { max-width: 90ch; margin: 10px 0; }
 section, article, aside { background: #fff; border: 1px solid #e4e7eb; border-radius: 8px;
   padding: 18px 22px; margin-bottom: 18px; }
 .findings, .pictures { display: grid; gap: 0 18px;
-  grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)); }
+  grid-template-columns: repeat(auto-fill, minmax(min(350px, 100%), 1fr)); }
 .findings { grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); }
 article { border-top: 4px solid #1f77b4; }
 article h2 { font-size: .9rem; color: #52606d; margin: 0; }
@@ -88,7 +88,7 @@ def _card(name: str, result: Result) -> str:
 def _section(name: str, result: Result, page_title: str) -> str:
     title, parts = result.summary()
     said = [*_finding(result), page_title]
-    heading = ": ".join(part for part in (name, title) if part and part not in said)
+    heading = " · ".join(part for part in (name, title) if part and part not in said)
     rest = body(part for part in parts if isinstance(part, Table) or part not in said)
     return f"<section>{element('h2', heading) * bool(heading)}{rest}{_pictures(result)}</section>"
 

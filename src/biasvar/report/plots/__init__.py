@@ -15,12 +15,12 @@ except ModuleNotFoundError as error:
 from biasvar.report.plots import curves, fits, parts, scores
 
 Pictures = dict[str, Callable[[Any, Axes], None] | None]
-SIZE = (6.0, 3.8)
+SIZE = (5.0, 3.5)
 
 
 def _of_diagnosis(result: Any) -> Pictures:
     return {
-        "parts": parts.bounded_parts,
+        "parts": parts.three_parts,
         "remedies": parts.remedies if result.remedies else None,
         "learning_curve": curves.diagnosed_learning_curve if result.curve else None,
     }
@@ -37,9 +37,10 @@ def _of_sweep(result: Any) -> Pictures:
 
 
 def _of_evaluation(result: Any) -> Pictures:
-    return {
-        "confusion": scores.confusion if result.confusion is not None else None,
+    # One score says little about a rare class, so then the confusion matrix comes first.
+    return dict.fromkeys(["confusion"] if result.imbalance else []) | {
         "folds": scores.folds,
+        "confusion": scores.confusion if result.confusion is not None else None,
         "precision_recall": scores.precision_recall if result._ranking is not None else None,
     }
 
@@ -56,8 +57,8 @@ _PICTURES: dict[str, Callable[[Any], Pictures]] = {
         "parts": parts.three_parts,
         "dartboard": fits.dartboard,
     },
-    "Comparison": lambda _: {"scores": scores.scores, "differences": scores.differences},
-    "FoldStudy": lambda _: {"estimates": scores.fold_study},
+    "Comparison": lambda _: {"differences": scores.differences, "scores": scores.scores},
+    "FoldStudy": lambda _: {"estimates": scores.fold_study, "terms": scores.fold_study_terms},
 }
 
 

@@ -57,12 +57,13 @@ def _losses(ax: Axes, sweep: "Sweep", x: np.ndarray) -> None:
     best = np.nanmin(validation)
     if 0 < _TALLEST * best < np.nanmax(validation):
         ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(best)), linscale=1.5)
+    ax.set_ymargin(0.12)
     ax.set_ylim(bottom=min(0, sweep.variance.min()) - 0.02 * best)
 
 
 def learning_curve(sweep: "Sweep", ax: Axes) -> None:
     sizes = sweep.values.astype(float)
-    ahead = np.geomspace(sweep.n_rows, FURTHEST * sweep.n_rows, 12)
+    ahead = np.geomspace(sizes.max(), FURTHEST * sweep.n_rows, 12)
     ax.set_xscale("log")
     log_ticks(ax.xaxis, np.r_[sizes, ahead])
     estimate, low, high = np.transpose([sweep.forecast(n) for n in ahead])
@@ -70,6 +71,8 @@ def learning_curve(sweep: "Sweep", ax: Axes) -> None:
     _losses(ax, sweep, sizes)
     ax.plot(ahead, estimate, "--", color=GOOD, label="forecast (90%)")
     ax.axvline(sweep.n_rows, color=NOISE, linewidth=0.8)
+    top = ax.get_xaxis_transform()
+    ax.text(sweep.n_rows, 0.99, " your data", transform=top, va="top", fontsize="small")
     finish(ax, "What more data would do", "training rows", sweep.loss_name)
 
 

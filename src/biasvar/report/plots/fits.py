@@ -61,12 +61,11 @@ def dartboard(result: "Simulation", ax: Axes) -> None:
         fill = "white" if ring % 2 else FAINT
         ax.add_patch(Circle((0, 0), reach * ring / 4, facecolor=fill, edgecolor=NOISE, lw=0.6))
     ax.plot(0, 0, "+", color=INK, markersize=12, markeredgewidth=2, label="truth")
-    label = f"fits: variance {show(result.variance)}"
+    label = f"one fit each\nvariance {show(result.variance)}"
     ax.plot(*darts.T, "o", color=VARIANCE, markersize=5, alpha=0.7, mew=0, label=label)
     ax.plot([0, centre[0]], [0, centre[1]], color=BIAS, linewidth=2)
-    ax.plot(*centre, "D", color=BIAS, mec="white", label=f"their mean: bias² {show(result.bias2)}")
-    limits = (-1.1 * reach, 1.1 * reach)
-    ax.set(xlim=limits, ylim=limits, aspect="equal")
-    legend(ax, loc="center left", bbox_to_anchor=(1, 0.5))
+    ax.plot(*centre, "D", color=BIAS, mec="white", label=f"their mean\nbias² {show(result.bias2)}")
+    ax.set(xlim=(-1.1 * reach, 2.3 * reach), ylim=(-1.1 * reach, 1.1 * reach), aspect="equal")
+    legend(ax, loc="center right", labelspacing=1.2)
     finish(ax, "Each fit is a dart", grid=None)
     ax.set_axis_off()

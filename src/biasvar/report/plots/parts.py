@@ -35,7 +35,7 @@ def _steps(ax: Axes, parts: dict[str, tuple[float, str]], loss: float, loss_name
     total = ax.barh(len(parts), loss, color=INK, height=0.62)
     ax.bar_label(total, [show(loss)], padding=5, fontsize="small")
     name_rows(ax, [*parts, "total"])
-    ax.set_xlim(right=ax.dataLim.x1 * 1.32 or 1)
+    ax.set_xlim(right=ax.dataLim.x1 * 1.4 or 1)
     ax.locator_params(axis="x", nbins=6)
     finish(ax, "Where the error comes from", loss_name, grid="x")
 
@@ -48,22 +48,13 @@ def two_parts(result: "Decomposition", ax: Axes) -> None:
     _steps(ax, parts, result.loss, result.loss_name)
 
 
-def three_parts(result: "Simulation", ax: Axes) -> None:
+def three_parts(result: "Simulation | Diagnosis", ax: Axes) -> None:
     parts = {
         "bias²": (result.bias2, BIAS),
         "variance": (result.variance, VARIANCE),
         "noise": (result.noise, NOISE),
     }
     _steps(ax, parts, result.loss, result.loss_name)
-
-
-def bounded_parts(result: "Diagnosis", ax: Axes) -> None:
-    parts = {
-        "bias², at least": (result.bias2, BIAS),
-        "variance": (result.variance, VARIANCE),
-        "noise, at most": (result.noise, NOISE),
-    }
-    _steps(ax, parts, result.loss, f"held-out {result.loss_name}")
 
 
 def remedies(result: "Diagnosis", ax: Axes) -> None:

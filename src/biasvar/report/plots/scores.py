@@ -14,6 +14,7 @@ from biasvar.report.plots.style import (
     VARIANCE,
     finish,
     interval_rows,
+    name_rows,
     text,
 )
 
@@ -22,25 +23,24 @@ if TYPE_CHECKING:
     from biasvar.questions.evaluate import Evaluation
     from biasvar.questions.how_many_folds import FoldStudy
 
-_WRITTEN_CLASSES, _NAMED_CLASSES, _MANY_SPLITS = 12, 30, 100
+_WRITTEN_CLASSES, _NAMED_CLASSES, _MANY_SPLITS = 12, 30, 50
 
 
 def folds(result: "Evaluation", ax: Axes) -> None:
     scores = result.fold_scores
-    is_many = len(scores) > _MANY_SPLITS
-    ax.axhspan(
-        *result.interval,
-        color=VARIANCE,
-        alpha=0.15,
-        lw=0,
-        label=f"{result.confidence:.0%} interval",
-    )
-    ax.axhline(result.score, color=VARIANCE, label=f"all held-out rows: {show(result.score)}")
-    splits = np.arange(1, len(scores) + 1)
-    ax.plot(splits, scores, "o", color=INK, markersize=1.5 if is_many else 5, rasterized=is_many)
-    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    ax.margins(y=0.25)
-    finish(ax, "The score in each split", "split", result.metric)
+    if len(scores) > _MANY_SPLITS:
+        ax.hist(scores[np.isfinite(scores)], bins=30, color=NOISE)
+        band, line, labels = ax.axvspan, ax.axvline, (result.metric, "splits")
+    else:
+        ax.plot(np.arange(1, len(scores) + 1), scores, "o", color=INK, markersize=5)
+        ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+        ax.margins(y=0.3)
+        band, line, labels = ax.axhspan, ax.axhline, ("split", result.metric)
+    if np.isfinite(result.interval).all():
+        label = f"{result.confidence:.0%} interval"
+        band(*result.interval, color=VARIANCE, alpha=0.15, linewidth=0, label=label)
+    line(result.score, color=VARIANCE, label=f"all held-out rows: {show(result.score)}")
+    finish(ax, "The score in each split", *labels)
 
 
 def confusion(result: "Evaluation", ax: Axes) -> None:
@@ -113,3 +113,13 @@ def fold_study(result: "FoldStudy", ax: Axes) -> None:
         ax.set_xlim(low - 0.05 * (high - low), high + 0.05 * (high - low))
     label = f"estimated {result.metric}: each data set, and the mean ± SD"
     finish(ax, "How each plan's estimate strays", label, grid="x")
+
+
+def fold_study_terms(result: "FoldStudy", ax: Axes) -> None:
+    rows, bias2 = range(len(result.plans)), result.bias**2
+    ax.barh(rows, bias2, color=BIAS, height=0.62, label="bias²")
+    ax.barh(rows, result.variance, left=bias2, color=VARIANCE, height=0.62, label="variance")
+    name_rows(ax, result.plans)
+    ax.locator_params(axis="x", nbins=5)
+    label = f"mean squared error of the estimated {result.metric}"
+    finish(ax, "The error of each plan's estimate", label, grid="x")

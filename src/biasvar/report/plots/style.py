@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import (
+    EngFormatter,
+    FuncFormatter,
+    LogLocator,
+    NullFormatter,
+    ScalarFormatter,
+)
 
 from biasvar.questions.result import show
 
@@ -22,16 +28,12 @@ def text(value: Any) -> str:
     return shown.replace("$", r"\$")
 
 
-def plain_ticks(axis: Any) -> None:
-    axis.set_major_formatter(FuncFormatter(lambda value, _: show(value)))
-
-
 def log_ticks(axis: Any, values: np.ndarray) -> None:
     """Label a logarithmic axis that spans few powers of ten with plain numbers."""
     if values.max() <= 300 * values.min():
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if values.max() < 1e3 else (1, 3)))
         axis.set_minor_formatter(NullFormatter())
-        plain_ticks(axis)
+        axis.set_major_formatter(FuncFormatter(lambda value, _: show(value)))
 
 
 def finish(ax: Axes, title: str, x: str = "", y: str = "", grid: Any = "y") -> None:
@@ -41,6 +43,11 @@ def finish(ax: Axes, title: str, x: str = "", y: str = "", grid: Any = "y") -> N
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(NOISE)
     ax.tick_params(which="both", color=NOISE, labelsize="small")
+    for axis in (ax.xaxis, ax.yaxis):
+        # 1.5M reads better than 1.5 with a "1e6" in the corner.
+        is_default = type(axis.get_major_formatter()) is ScalarFormatter
+        if is_default and np.ptp(axis.get_view_interval()) > 1e5:
+            axis.set_major_formatter(EngFormatter(sep=""))
     if grid:
         ax.grid(axis=grid, color=FAINT)
     if ax.get_legend() is None and ax.get_legend_handles_labels()[0]:
