@@ -13,7 +13,7 @@ from biasvar.engine.refit import unanswered
 from biasvar.engine.splits import Splits
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
-from biasvar.kernels.descent.training import DIVERGED, UNFINISHED, predict_sets
+from biasvar.kernels.descent.training import BOUNCING, DIVERGED, UNFINISHED, Stopping, predict_sets
 from biasvar.kernels.losses import LOG
 from biasvar.kernels.rows import select_sets
 
@@ -21,14 +21,21 @@ from biasvar.kernels.rows import select_sets
 _HELD_WEIGHTS = 2**23
 
 
-def warn_unfinished(epochs: int) -> None:
-    """Warn that the stopping rule was not met."""
-    warnings.warn(
-        f"Descent was still improving after max_iter={epochs} epochs. Raise max_iter or the "
-        "learning rate, or pass standardize=True.",
-        ConvergenceWarning,
-        stacklevel=2,
-    )
+def warn_unless_settled(statuses: Ints, stopping: Stopping) -> None:
+    """Warn if a descent ended far from its optimum, or before its stopping rule was met."""
+    if BOUNCING in statuses:
+        message = (
+            "Descent ended at a loss far above that of zero weights, because its steps are too "
+            "long. Pass standardize=True, or use learning_rate='adagrad' or a lower rate."
+        )
+    elif UNFINISHED in statuses and math.isfinite(stopping.tol):
+        message = (
+            f"Descent was still improving after max_iter={stopping.checkpoints[-1]} epochs. Raise "
+            "max_iter or the learning rate, or pass standardize=True."
+        )
+    else:
+        return
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 class DescentLearner(Learner):
@@ -73,9 +80,8 @@ class DescentLearner(Learner):
         raw = np.empty((shape[2], tests.offsets[-1], shape[1]))
         seconds = trainer.seconds(raw.size)
         threads.run(predict_sets, trainer.design, tests, frozen(weights), raw, seconds=seconds)
-        # A sweep over max_iter stops short on purpose.
-        if shape[2] == 1 and math.isfinite(stopping.tol) and (records.statuses == UNFINISHED).any():
-            warn_unfinished(stopping.checkpoints[0])
+        if shape[2] == 1:  # A sweep over max_iter stops short on purpose.
+            warn_unless_settled(records.statuses, stopping)
         return raw, (records.statuses.reshape(shape) < DIVERGED).all(axis=1).T
 
     def _respond(self, raw: Floats, response: Response) -> Floats:

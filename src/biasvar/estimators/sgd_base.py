@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from biasvar.engine.dataset import Dataset
-from biasvar.engine.descent_learner import DescentLearner, warn_unfinished
+from biasvar.engine.descent_learner import DescentLearner, warn_unless_settled
 from biasvar.engine.descents import Trainer
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.estimators.base import Estimator
@@ -22,20 +22,21 @@ from biasvar.inputs import as_seed, check_finite
 from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.descent.epoch import STEPS, start_from
 from biasvar.kernels.descent.training import (
+    BOUNCING,
     DIVERGED,
     OVERSHRUNK,
     SETTLED,
-    UNFINISHED,
     Descents,
     Records,
     Resamples,
 )
-from biasvar.kernels.threads import single_blas_thread, thread_limit
+from biasvar.kernels.linear import linear_predictions
+from biasvar.kernels.threads import thread_limit
 
 # Without `tol`, descent has converged if its last epochs cut the loss by less than this share.
 _FLAT_SHARE = 1e-3
 # A loss that stalls at this many times that of zero weights is bouncing, not converging.
-_BOUNCING = 2.0
+_FAR_ABOVE = 2.0
 
 
 class _Progress(NamedTuple):
@@ -131,8 +132,7 @@ class BaseSGD(Estimator):
             _mean_curve(records.scores, records.epochs) if self.early_stopping else None
         )
         self.converged_ = self._has_converged(records, descents.zero_losses.mean())
-        if self.tol is not None and UNFINISHED in records.statuses:
-            warn_unfinished(self.max_iter)
+        warn_unless_settled(records.statuses, settings.stopping)
         return self
 
     def _continue(self, data: Dataset) -> Self:
@@ -221,7 +221,7 @@ class BaseSGD(Estimator):
 
     def _has_converged(self, records: Records, zero_loss: float) -> bool:
         curve, patience = self.loss_curve_, self.n_iter_no_change
-        if curve[-1] > _BOUNCING * zero_loss:
+        if curve[-1] > _FAR_ABOVE * zero_loss or BOUNCING in records.statuses:
             return False
         if self.tol is not None:
             return bool((records.statuses == SETTLED).all())
@@ -236,10 +236,8 @@ class BaseSGD(Estimator):
         """Return rows × outputs."""
         if not hasattr(self, "coef_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
-        X, coef = self._features(X, reset=False, finite=False), np.atleast_2d(self.coef_)
-        with single_blas_thread, np.errstate(invalid="ignore"):
-            raw: Floats = X @ coef.T + self.intercept_
-            # NaN and infinity show in the result, unless BLAS skips a weight of 0.
-            if not (np.isfinite(raw.sum()) and coef.all()):
-                check_finite("X", X)
+        X = self._features(X, reset=False, finite=False)
+        raw = linear_predictions(X, np.atleast_2d(self.coef_), self.intercept_)
+        if not np.isfinite(raw.sum()):
+            check_finite("X", X)
         return raw

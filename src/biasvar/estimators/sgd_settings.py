@@ -24,10 +24,11 @@ _SCHEDULES = ("constant", "invscaling", "optimal", "adaptive", "adagrad")
 _FLAGS = ("fit_intercept", "shuffle", "early_stopping", "warm_start", "standardize")
 _EVERY_ROW = 2**62
 
-# How many times the loss of zero weights counts as divergence. Only the signs of a classifier's
-# scores matter, and the default schedule on unit-scale data makes its loss grow with the columns.
-_VALUE_LOSS_GROWTH = 10.0
-_CLASS_LOSS_GROWTH_PER_COLUMN = 100.0
+# How many times the loss of zero weights counts as bouncing, and as divergence. Only the signs of a
+# classifier's scores matter, and even on scaled data its default schedule gives a loss that grows
+# with the columns.
+_VALUE_LOSS_GROWTH = (2.0, 10.0)
+_CLASS_LOSS_GROWTH_PER_COLUMN = (20.0, 2000.0)
 
 
 def _penalty(model: Any) -> Penalty:
@@ -50,7 +51,7 @@ def _step_rule(model: Any) -> StepRule:
     return StepRule(float(model.eta0), float(power), 1.0, bool(model.learning_rate == "adagrad"))
 
 
-def _stopping(model: Any, max_iters: Sequence[int], loss_growth: float) -> Stopping:
+def _stopping(model: Any, max_iters: Sequence[int], growth_limits: tuple[float, float]) -> Stopping:
     for max_iter in max_iters:
         check_number("max_iter", max_iter, at_least=1, whole=True)
     if model.tol is not None:
@@ -61,7 +62,7 @@ def _stopping(model: Any, max_iters: Sequence[int], loss_growth: float) -> Stopp
         -math.inf if model.tol is None else float(model.tol),
         int(model.n_iter_no_change),
         bool(model.learning_rate == "adaptive"),
-        loss_growth,
+        growth_limits,
     )
 
 
@@ -101,7 +102,8 @@ def checked_settings(
     )
     growth = _VALUE_LOSS_GROWTH
     if data.classes is not None:
-        growth = _CLASS_LOSS_GROWTH_PER_COLUMN * (data.matrix.shape[1] + 1)
+        bouncing, diverged = _CLASS_LOSS_GROWTH_PER_COLUMN
+        growth = (bouncing * (data.matrix.shape[1] + 1), diverged * (data.matrix.shape[1] + 1))
     if model.standardize:
         scaler = Scaling(method.fit_intercept or bool(scaler and scaler.centre), True)
     return Settings(

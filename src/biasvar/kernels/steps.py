@@ -1,7 +1,7 @@
 """Step rules, shared by stochastic gradient descent and by descent on a user's own function."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from biasvar.kernels.compiling import inlined
 
@@ -41,6 +41,6 @@ def adagrad_stiffness(stiffness: float, gradient_over_rate: float) -> float:
 
 
 @inlined
-def over_stiffness(value: float, stiffness: float) -> float:
+def over_stiffness(value: Any, stiffness: Any) -> Any:
     """Return value / stiffness, and 0 for a weight that has never had a gradient."""
     return value / (stiffness + 1e-300)

@@ -17,7 +17,6 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, inlined, uncounted
-from biasvar.kernels.descent.scaling import ColumnScaler, scale_row
 from biasvar.kernels.descent.design import (
     Design,
     column_at,
@@ -26,6 +25,7 @@ from biasvar.kernels.descent.design import (
     row_span,
     walk,
 )
+from biasvar.kernels.descent.scaling import ColumnScaler, scale_row
 from biasvar.kernels.lanes import load, store, window
 from biasvar.kernels.losses import Loss, loss_slope, loss_value
 from biasvar.kernels.memory import prefetch
@@ -296,9 +296,14 @@ def run_epoch(
 
 
 @helper
+def state_size(n_features: int, adagrad: bool) -> int:
+    return HEADER + padded(n_features) * (2 if adagrad else 1)
+
+
+@helper
 def descent_state(n_features: int, adagrad: bool) -> Floats:
     """Return the state of a descent that starts with every weight at 0."""
-    state = np.zeros(HEADER + padded(n_features) * (2 if adagrad else 1))
+    state = np.zeros(state_size(n_features, adagrad))
     state[SHRINK] = 1.0
     return state
 

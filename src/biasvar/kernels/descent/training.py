@@ -7,6 +7,7 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, kernel, uncounted
+from biasvar.kernels.descent.design import Design, dot, row_span
 from biasvar.kernels.descent.epoch import (
     NO_CLASS,
     STEPS,
@@ -18,7 +19,6 @@ from biasvar.kernels.descent.epoch import (
     target_and_weight,
 )
 from biasvar.kernels.descent.scaling import ColumnScaler
-from biasvar.kernels.descent.design import Design, dot, row_span
 from biasvar.kernels.losses import Loss, loss_value
 from biasvar.kernels.parallel import Team, for_each, stopped
 from biasvar.kernels.penalties import penalty_value
@@ -27,7 +27,7 @@ from biasvar.kernels.steps import StepRule, learning_rate
 from biasvar.kernels.streams import shuffle, stream
 
 # How a descent stood at a checkpoint. From DIVERGED on, its weights are of no use.
-UNFINISHED, SETTLED, DIVERGED, OVERSHRUNK = range(4)
+UNFINISHED, SETTLED, BOUNCING, DIVERGED, OVERSHRUNK = range(5)
 
 _SAMPLED_ROWS = 512
 # scikit-learn's "adaptive" schedule.
@@ -40,7 +40,8 @@ class Stopping(NamedTuple):
     tol: float  # -inf never stops.
     patience: int
     adaptive: bool  # A stall cuts the learning rate, and ends the descent only at a tiny one.
-    loss_growth: float  # A loss this many times that of zero weights is divergence.
+    # The multiples of the loss of zero weights beyond which a descent is bouncing, and diverged.
+    growth_limits: tuple[float, float]
 
 
 class Resamples(NamedTuple):
@@ -177,10 +178,11 @@ def _descend(
         # An epoch's own loss comes before its last steps, so the weights are judged afresh:
         # on a sample of the rows, and on all of them if they fail there.
         verdict, stride = DIVERGED, max(len(train) // _SAMPLED_ROWS, 1)
-        while status != DIVERGED and verdict == DIVERGED and stride > 0:
+        while status != DIVERGED and verdict != status and stride > 0:
             own, zero, _ = _assess(X, targets, train, stride, shared.loss, weights)
             zero = max(zero, descents.zero_losses[index])
-            if own <= stopping.loss_growth * zero:
+            verdict = BOUNCING if own <= stopping.growth_limits[1] * zero else DIVERGED
+            if own <= stopping.growth_limits[0] * zero:
                 verdict = status
             if checkpoint == len(stopping.checkpoints) - 1:
                 descents.zero_losses[index] = zero
