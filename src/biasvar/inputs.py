@@ -17,8 +17,14 @@ _ALWAYS_FITS_BYTES = 2**27
 _MISSING = {"None", "nan", "np.float64(nan)", "<NA>", "NaT"}
 
 
+def is_dask_array(values: Any) -> bool:
+    return type(values).__module__.startswith("dask.array")
+
+
 def count_rows(values: Any) -> int:
     """Return the number of rows in an array, a sparse matrix, a frame or a list."""
+    if is_dask_array(values) and math.isnan(values.size):
+        raise ValueError("A Dask array's size is unknown: call its compute_chunk_sizes() first.")
     return int(values.shape[0]) if getattr(values, "shape", ()) else len(values)
 
 
@@ -31,8 +37,10 @@ def check_length(name: str, values: Any, expected: int, other: str = "X") -> Non
         )
 
 
-def check_finite(name: str, values: Any, *, allow_nan: bool = False) -> None:
-    """Require finite numbers in a dense or sparse array."""
+def check_finite(name: str, values: Any, *, allow_nan: bool = False, first_row: int = 0) -> None:
+    """Require finite numbers in a dense or sparse array, whose rows count from `first_row`."""
+    if hasattr(values, "check_finite"):  # Its rows are on other machines.
+        return values.check_finite()
     stored = values.data if sparse.issparse(values) else values
     with np.errstate(all="ignore"):
         if stored.dtype.kind != "f" or np.isfinite(stored.sum()):
@@ -44,7 +52,9 @@ def check_finite(name: str, values: Any, *, allow_nan: bool = False) -> None:
     if bad.any():
         first = np.unravel_index(bad.argmax(), bad.shape)
         place = (values.row[first], values.col[first]) if sparse.issparse(values) else first
-        where = ", ".join(map("{} {}".format, ("row", "column"), place))
+        where = ", ".join(
+            map("{} {}".format, ("row", "column"), (first_row + place[0], *place[1:]))
+        )
         what = "NaN" if np.isnan(stored[first]) else "infinity"
         raise ValueError(f"{name} contains {what} at {where} (counting from 0).")
 

@@ -1,14 +1,22 @@
 """The data of one call, checked once and converted only as far as a route needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from biasvar.inputs import check_finite, check_length, check_weights, count_rows, encode_labels
+from biasvar.inputs import (
+    check_finite,
+    check_length,
+    check_weights,
+    count_rows,
+    encode_labels,
+    is_dask_array,
+)
 from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.table import RemoteTable
 
 _NUMERIC_KINDS = "fiub"
 
@@ -23,6 +31,10 @@ class Dataset:
     classes: np.ndarray | None = None
     weights: Floats | None = None
     group_labels: np.ndarray | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Send no converted copies to another process, and arrive in the kernels' canonical form."""
+        return _received, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
     def n_rows(self) -> int:
@@ -59,16 +71,30 @@ class Dataset:
         return Dataset(X, self.y[rows], targets, self.classes, weights, groups)
 
 
+def _received(
+    X: Any, y: np.ndarray, targets: Floats, classes: Any, weights: Any, groups: Any
+) -> Dataset:
+    weights = None if weights is None else frozen(weights)
+    return Dataset(X, y, frozen(targets), classes, weights, groups)
+
+
 def take_rows(X: Any, rows: Ints) -> Any:
     """Return the rows at these positions, in the same kind of container."""
     if isinstance(X, list | tuple):
         return [X[row] for row in rows]
+    X = X.array if isinstance(X, RemoteTable) else X
     is_gathered = hasattr(X, "iloc") or hasattr(X, "num_rows")  # pandas and Arrow
     return X.take(rows) if is_gathered else X[rows]
 
 
 def numeric_matrix(X: Any) -> Any:
     """Return X as a float array or CSR matrix, uncopied where possible, or else None."""
+    if isinstance(X, RemoteTable):
+        return X
+    if is_dask_array(X):
+        from biasvar.engine.dask_table import DaskTable
+
+        return DaskTable(X)
     if sparse.issparse(X):
         X = X.tocsr()
         if not X.has_canonical_format:

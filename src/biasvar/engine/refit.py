@@ -13,6 +13,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from biasvar.engine.dataset import Dataset, take_rows
 from biasvar.engine.learner import Answers, Predictions, Response, response_width
 from biasvar.engine.splits import Splits
+from biasvar.inputs import is_dask_array
 from biasvar.kernels.arrays import Floats, Ints
 
 
@@ -48,6 +49,11 @@ def seeded_clone(model: Any, seed: int | None) -> Any:
 
 def _features(model: Any, data: Dataset, rows: Ints, train: Ints) -> Any:
     X = take_rows(data.X, rows)
+    if is_dask_array(X) and not getattr(model, "_accepts_dask", False):
+        raise ValueError(
+            f"On these data {type(model).__name__} has to be refitted, which would load the whole "
+            "Dask array. Use biasvar's LinearRegression or Ridge alone, or pass X.compute()."
+        )
     # A precomputed kernel or distance matrix has a column for each training row.
     return np.asarray(X)[:, train] if get_tags(model).input_tags.pairwise else X
 
@@ -121,7 +127,10 @@ def refit_unsolved(
     seeds: Ints | None,
     n_jobs: int | None,
 ) -> Iterator[int]:
-    """Fill in every unsolved answer by a real fit, yielding each split's index as it is done."""
+    """Fill in every unsolved answer by a real fit, yielding each split's index as it is done.
+
+    `data` may be a Dask future of the data.
+    """
     jobs = np.argwhere(~answers.solved.T)
     calls = (
         delayed(_fit_and_predict)(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from biasvar.engine.cluster import Cluster
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Predictions, Response, response_width
 from biasvar.engine.plans import BATCH_ROWS, Plan
@@ -12,7 +13,7 @@ from biasvar.engine.progress import progress, report_progress
 from biasvar.engine.refit import refit_unsolved, unanswered
 from biasvar.engine.routes import Family, find_families
 from biasvar.engine.splits import Splits
-from biasvar.inputs import as_seed, check_fits
+from biasvar.inputs import as_seed, check_fits, is_dask_array
 from biasvar.kernels.arrays import Bools, Ints, frozen
 from biasvar.kernels.rows import flat_rows, positions, set_sizes
 from biasvar.kernels.threads import thread_limit
@@ -77,6 +78,7 @@ class Resampler:
         self.models, self.data, self.n_jobs, self.seed = list(models), data, n_jobs, seed
         with thread_limit(n_jobs):
             self.families = find_families(self.models, data)
+        self._cluster = None if is_dask_array(data.X) else Cluster.active(data, n_jobs)
 
     def outcomes(
         self, plan: Plan, responses: Sequence[Response], *, with_train: bool = False
@@ -137,12 +139,13 @@ class Resampler:
         """Answer what is unsolved: by the learner where it can, and else by real fits."""
         with thread_limit(self.n_jobs):
             if family.learner and not answers.solved.all():
-                answers = self._learn(family.learner, plan, first, splits, answers)
+                answers = self._learn(family, family.learner, plan, first, splits, answers)
             if not answers.solved.all():
                 route = route if answers.solved.any() else "refit"
                 models = [self.models[member] for member in family.members]
                 seeds = None if self.seed is None else self._seeds(first, np.arange(len(splits)))
-                refits = refit_unsolved(models, self.data, splits, answers, seeds, self.n_jobs)
+                data = self._cluster.data if self._cluster else self.data
+                refits = refit_unsolved(models, data, splits, answers, seeds, self.n_jobs)
                 while True:
                     with progress(None):  # A search that is being refitted has plans of its own.
                         split = next(refits, None)
@@ -153,19 +156,35 @@ class Resampler:
         return Outcome(family.members, first, splits, answers.predictions, route)
 
     def _learn(
-        self, learner: Learner, plan: Plan, first: int, splits: Splits, answers: Answers
+        self,
+        family: Family,
+        learner: Learner,
+        plan: Plan,
+        first: int,
+        splits: Splits,
+        answers: Answers,
     ) -> Answers:
         pending = ~answers.solved.all(axis=0)
         if self.data.classes is not None and learner.needs_every_class:
             pending &= _has_every_class(self.data, splits)
         chosen, responses = np.flatnonzero(pending), list(answers.predictions)
         costs = splits.train_sizes[chosen] * learner.lists_training_rows
-        for piece in _pieces(costs, _MIN_BATCH_SPLITS):
-            indices = chosen[piece]
-            seeds = self._seeds(first, indices)
+        pieces = [chosen[piece] for piece in _pieces(costs, _MIN_BATCH_SPLITS)]
+        # Moments take one pass over X, which is quicker than sending X anywhere.
+        cluster = self._cluster if pieces and learner.route == "compiled" else None
+        pieces = cluster.blocks(pieces) if cluster else pieces
+        blocks = (
+            (splits if len(own) == len(splits) else splits.select(own), self._seeds(first, own))
+            for own in pieces
+        )
+        if cluster:
+            parts = cluster.learn([self.models[m] for m in family.members], blocks, responses)
+        else:
+            parts = (learner.predict(block, responses, seeds) for block, seeds in blocks)
+        for indices, part in zip(pieces, parts, strict=True):
             if len(indices) == len(splits):
-                return learner.predict(splits, responses, seeds)
-            part = learner.predict(splits.select(indices), responses, seeds)
+                answers = part
+                continue
             places = positions(splits.test.offsets[indices], set_sizes(splits.test)[indices])
             for response, values in part.predictions.items():
                 answers.predictions[response][:, places] = values

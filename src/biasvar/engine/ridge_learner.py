@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 from sklearn import linear_model
 
 from biasvar.engine.dataset import Dataset
@@ -27,7 +27,7 @@ from biasvar.kernels.ridge.leave_one_out import leave_one_out
 from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
 from biasvar.kernels.ridge.reweighted import Reweighted
 from biasvar.kernels.scatter import Moments, quadratic_forms
-from biasvar.kernels.table import as_table
+from biasvar.kernels.table import RemoteTable, as_table
 from biasvar.kernels.threads import single_blas_thread
 
 # All of a split's moments along a true null direction cancel to below this share.
@@ -158,6 +158,7 @@ class RidgeLearner(MomentsLearner):
     def fit_splits(self, splits: Splits) -> LinearFits:
         p, train = self.n_columns, splits.listed_train
         is_broad = self.fit_intercept and p >= _ITERATED_COLUMNS * (1 + self.data.targets.shape[1])
+        is_broad &= not isinstance(self.data.matrix, RemoteTable)
         if is_broad and train and len(splits) >= _ITERATED_SPLITS and self.n_models == 1:
             is_tall = splits.train_sizes.min() >= max(
                 _ITERATED_ROWS_PER_COLUMN * p, splits.n_rows / 2
@@ -222,6 +223,13 @@ class DualRidgeLearner(Learner):
         return _left_out_answers(self._problem, self.alphas)
 
 
+def check_remote_shape(data: Dataset) -> None:
+    if isinstance(data.matrix, RemoteTable) and data.matrix.n_columns > data.n_rows:
+        raise ValueError(
+            "A Dask array must have at least as many rows as columns. Compute it first."
+        )
+
+
 def _is_penalty(alpha: Any) -> bool:
     return isinstance(alpha, numbers.Real) and 0 <= alpha < np.inf
 
@@ -235,6 +243,7 @@ def ridge_learner(
     is_valid = all(map(_is_penalty, alphas)) and isinstance(fit_intercept, bool | np.bool_)
     if not is_valid or data.classes is not None or needs_iteration(data.matrix):
         return None
+    check_remote_shape(data)
     if p <= n or (scaling and min(alphas) > 0 and p <= max(2 * n, 200)):
         return RidgeLearner(data, np.array(alphas, float), bool(fit_intercept), scaling, cutoff)
     if scaling or (cutoff and cutoff**2 * MAX_CONDITION > 1e-3):
@@ -247,13 +256,14 @@ class ScikitLearnRidge:
 
     classes = (linear_model.LinearRegression, linear_model.Ridge)
     _shared_parameters = ("alpha",)
+    _accepts_dask = True
 
     @staticmethod
     def _learner(models: Sequence[Any], data: Dataset, scaling: Scaling | None) -> Learner | None:
         model, X = models[0], data.matrix
         # They iterate on sparse input, and compute in float32 when given it.
         is_direct = getattr(model, "solver", "auto") in ("auto", "cholesky", "svd")
-        is_exact = is_direct and isinstance(X, np.ndarray) and X.dtype == np.float64
+        is_exact = is_direct and not sparse.issparse(X) and X.dtype == np.float64
         if not is_exact or model.positive is not False or not _is_penalty(model.tol):
             return None
         is_ridge = type(model) is linear_model.Ridge

@@ -13,7 +13,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.ridge_learner import ScikitLearnRidge
-from biasvar.inputs import check_fits
+from biasvar.inputs import check_fits, is_dask_array
 
 
 class Family(NamedTuple):
@@ -82,12 +82,25 @@ def _find_learner(family: list[list[Any]], data: Dataset) -> Learner | None:
     return _describer(last)._learner([steps[-1] for steps in family], data, scaling)
 
 
+def _check_reads_dask(model: Any) -> None:
+    *front, last = _steps(model)
+    is_scaled = [type(step) for step in front] in ([], [StandardScaler])
+    if not (is_scaled and getattr(_describer(last), "_accepts_dask", False)):
+        raise ValueError(
+            "X is a Dask array, which only LinearRegression, Ridge and RidgeCV read in chunks, "
+            "alone or behind StandardScaler. Pass X.compute(), and spread the refits with "
+            "joblib.parallel_config(backend='dask')."
+        )
+
+
 def find_families(models: Sequence[Any], data: Dataset) -> list[Family]:
     """Group the models that can share work, and find each group's learner."""
     chains = [_steps(model) for model in models]
     groups: dict[bytes, list[int]] = {}
     refitted = []
     for place, steps in enumerate(chains):
+        if is_dask_array(data.X):
+            _check_reads_dask(models[place])
         if may_have_learner(models[place]):
             groups.setdefault(_family_key(steps) if len(models) > 1 else b"", []).append(place)
         else:

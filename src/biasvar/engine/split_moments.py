@@ -4,7 +4,7 @@ import numpy as np
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.splits import Splits
-from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.atoms import find_atoms
 from biasvar.kernels.rows import RowSets, flat_rows, row_sets
 from biasvar.kernels.scatter import Moments, cut_moments, empty_moments, merge_moments
@@ -16,7 +16,12 @@ _MIN_SHARED_WORK = 2e6
 
 def _pieces(data: Dataset, sets: RowSets) -> tuple[Moments, Ints]:
     weights = NO_WEIGHTS if data.weights is None else data.weights
-    return cut_moments(as_table(data.matrix), as_table(data.targets), weights, sets)
+    return cut_moments(as_table(data.matrix), data.targets, weights, sets)
+
+
+def _merged(parts: Moments, holds: Bools) -> Moments:
+    is_one_to_one = np.array_equal(holds, np.eye(len(holds), dtype=bool))
+    return parts if is_one_to_one else merge_moments(parts, holds)
 
 
 def _unions(data: Dataset, parts: RowSets, counts: Floats) -> Moments:
@@ -50,8 +55,7 @@ def moments_of_sets(data: Dataset, sets: RowSets) -> Moments:
     else:
         parts, owners = _pieces(data, ranges)
         holds = holds[:, owners]
-    is_one_to_one = np.array_equal(holds, np.eye(len(holds), dtype=bool))
-    return parts if is_one_to_one else merge_moments(parts, holds)
+    return _merged(parts, holds)
 
 
 def _partition(splits: Splits) -> RowSets | None:
@@ -84,7 +88,7 @@ def training_and_test_moments(data: Dataset, splits: Splits) -> tuple[Moments, M
     if parts is not None:
         pieces, owners = _pieces(data, parts)
         is_test = np.arange(count)[:, None] == owners
-        test = pieces if len(owners) == count else merge_moments(pieces, is_test)
+        test = _merged(pieces, is_test)
         return merge_moments(pieces, ~is_test), test
     sides = splits.train, splits.test
     spans = [side.rows[side.starts.min() : side.stops.max()] for side in sides]

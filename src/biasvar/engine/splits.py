@@ -9,6 +9,8 @@ from biasvar.kernels.arrays import Ints
 from biasvar.kernels.rows import (
     RowSets,
     complements,
+    flat_rows,
+    row_sets,
     rows_of,
     select_sets,
     set_sizes,
@@ -52,6 +54,15 @@ class Splits:
     def select(self, chosen: slice | Ints) -> "Splits":
         train = select_sets(self.listed_train, chosen) if self.listed_train else None
         return Splits(self.n_rows, select_sets(self.test, chosen), train)
+
+    def rebuilt(self) -> "Splits":
+        """Return the same splits holding only their own rows, as another process needs them."""
+
+        def compact(sets: RowSets) -> RowSets:
+            return row_sets(flat_rows(sets), sets.offsets[:-1], sets.offsets[1:])
+
+        train = compact(self.listed_train) if self.listed_train else None
+        return Splits(self.n_rows, compact(self.test), train)
 
     def also_testing_on_train(self) -> "Splits":
         """Return splits that predict each test set and then that split's training set."""

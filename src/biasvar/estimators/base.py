@@ -11,7 +11,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 
 from biasvar.engine.dataset import Dataset, make_dataset, numeric_matrix
 from biasvar.engine.learner import Learner, Scaling
-from biasvar.inputs import check_finite
+from biasvar.inputs import check_finite, count_rows, is_dask_array
 
 
 class Estimator(BaseEstimator):
@@ -22,6 +22,7 @@ class Estimator(BaseEstimator):
     _accepts_sparse: ClassVar[bool] = False
     _accepts_nan: ClassVar[bool] = False
     _accepts_many_targets: ClassVar[bool] = False
+    _accepts_dask: ClassVar[bool] = False
 
     @classmethod
     def _learner(
@@ -48,7 +49,10 @@ class Estimator(BaseEstimator):
         if not reset and "n_features_in_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         # scikit-learn's checks take longer than a small fit, so plain arrays skip them.
-        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"
+        is_array = type(X) is np.ndarray or (self._accepts_dask and is_dask_array(X))
+        is_plain = (
+            is_array and X.ndim == 2 and count_rows(X) and X.shape[1] and X.dtype.kind in "fiub"
+        )
         if is_plain and "feature_names_in_" not in vars(self) and reset:
             self.n_features_in_ = X.shape[1]
         elif not is_plain or "feature_names_in_" in vars(self) or X.shape[1] != self.n_features_in_:

@@ -15,8 +15,9 @@ from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.moments_route import check_moments_fit
 from biasvar.engine.plans import leave_out_each
 from biasvar.engine.resampling import Resampler
-from biasvar.engine.ridge_learner import ridge_learner
+from biasvar.engine.ridge_learner import check_remote_shape, ridge_learner
 from biasvar.estimators.linear import LinearRegressor
+from biasvar.estimators.search import GridSearchCV
 from biasvar.inputs import check_choice, check_finite, check_number
 from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.ridge.iterative import needs_iteration
@@ -32,6 +33,7 @@ def ridge_problem(data: Dataset, fit_intercept: bool, *, direct: bool) -> Iterat
     `direct` says that it will be factorised even if it is large and sparse.
     """
     check_choice("fit_intercept", fit_intercept, (True, False))
+    check_remote_shape(data)
     if direct or not needs_iteration(data.matrix):
         check_moments_fit(min(data.matrix.shape), 6)
     if data.weights is not None and not data.weights.all():
@@ -54,6 +56,7 @@ def _penalties(name: str, values: Any) -> Floats:
 
 
 class _LeastSquares(LinearRegressor):
+    _accepts_dask = True
     fit_intercept: bool
 
     def _solve(self, problem: RidgeProblem, alphas: Floats, *, is_vector: bool) -> None:
@@ -180,14 +183,14 @@ class RidgeCV(_LeastSquares):
         self.alpha_, self.best_score_ = (best, top) if len(best) > 1 else (best.item(), top.item())
 
     def _fold_scores(self, data: Dataset, alphas: Floats) -> Floats:
-        from biasvar.estimators.search import GridSearchCV
-
         if self.store_cv_results or self.alpha_per_target:
             raise ValueError("store_cv_results and alpha_per_target need cv=None.")
         model, grid = Ridge(fit_intercept=self.fit_intercept), {"alpha": alphas}
         search = GridSearchCV(model, grid, cv=self.cv, scoring=self.scoring, refit=False)
         weights = {} if data.weights is None else {"sample_weight": data.weights}
-        return search.fit(data.X, data.y, **weights).cv_results_["mean_test_score"][:, None]
+        return search.fit(getattr(data.X, "array", data.X), data.y, **weights).cv_results_[
+            "mean_test_score"
+        ][:, None]
 
     def _left_out_scores(self, data: Dataset, problem: RidgeProblem, alphas: Floats) -> Floats:
         if np.count_nonzero(data.row_weights) < 2:

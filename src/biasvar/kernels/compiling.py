@@ -7,6 +7,7 @@ import numba
 from numba.extending import register_jitable
 
 from biasvar.kernels.cache import KernelCache
+from biasvar.kernels.link_only import LinkOnlyCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -16,7 +17,7 @@ _EXACT: dict[str, Any] = {"fastmath": False, "error_model": "numpy"}
 
 
 def _jitable(**options: Any) -> Any:
-    return register_jitable(no_cfunc_wrapper=True, **options)
+    return register_jitable(no_cfunc_wrapper=True, pipeline_class=LinkOnlyCompiler, **options)
 
 
 def compile_cached(function: Function, **options: Any) -> Function:

@@ -1,8 +1,10 @@
 """Predictions of linear models, for many fits and sets of rows at once."""
 
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.compiling import helper, kernel
@@ -58,6 +60,7 @@ def _predict(
     for_each(team, _predict_task, len(owners), (X, sets, first_tasks, owners, fits, out))
 
 
+@singledispatch
 def predict_sets(X: Table, sets: RowSets, centres: Floats, coefs: Floats, levels: Floats) -> Floats:
     """Return level + (x - centre)·coef as fits × rows (set after set).
 
@@ -74,7 +77,7 @@ def predict_sets(X: Table, sets: RowSets, centres: Floats, coefs: Floats, levels
 
 def linear_predictions(X: Any, coefs: Floats, intercepts: Any) -> Floats:
     """Return `X @ coefs.T + intercepts` in float64, for a float array of any layout or CSR."""
-    if not isinstance(X, np.ndarray):
+    if sparse.issparse(X):
         return np.asarray(X @ coefs.T + intercepts)
     n, p = X.shape
     everything, levels = row_sets(np.arange(n), [0], [n]), np.zeros((1, len(coefs))) + intercepts

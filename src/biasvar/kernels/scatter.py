@@ -4,6 +4,7 @@ Sets are only ever merged, never subtracted: a total minus a fold loses every di
 holds an outlier.
 """
 
+from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from biasvar.kernels.compiling import exact_helper, helper, kernel
 from biasvar.kernels.native import cython
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.rows import RowSets, positions, row_sets
-from biasvar.kernels.table import Table
+from biasvar.kernels.table import Table, as_table
 from biasvar.kernels.threads import run
 
 _MIN_PIECE_ROWS = 2048
@@ -76,12 +77,12 @@ def accumulate_sets(
     for_each(team, _accumulate_set, len(sets.starts), (X, y, weights, sets, out))
 
 
-def set_moments(X: Table, y: Table, weights: Floats, sets: RowSets) -> Moments:
+def set_moments(X: Table, y: Floats, weights: Floats, sets: RowSets) -> Moments:
     """Return the moments of each set. `weights` covers all rows, or is `NO_WEIGHTS`."""
-    width = X.n_columns + y.n_columns
+    width = X.n_columns + y.shape[1]
     out = empty_moments(len(sets.starts), width)
     seconds = int(sets.offsets[-1]) * width * (width + 30) * 3e-11
-    run(accumulate_sets, X, y, weights, sets, out, seconds=seconds)
+    run(accumulate_sets, X, as_table(y), weights, sets, out, seconds=seconds)
     if out.weight.min() < 0:
         raise MemoryError(f"Out of memory while summing the moments of {width:,} columns.")
     return out
@@ -134,7 +135,8 @@ def merge_moments(parts: Moments, counts: np.ndarray, out: Moments | None = None
     return out
 
 
-def cut_moments(X: Table, y: Table, weights: Floats, sets: RowSets) -> tuple[Moments, Ints]:
+@singledispatch
+def cut_moments(X: Table, y: Floats, weights: Floats, sets: RowSets) -> tuple[Moments, Ints]:
     """Return the moments of pieces of the sets, and the set that each piece is part of.
 
     Threads share the pieces. Their size depends on the data's shape alone, so results do not
@@ -151,7 +153,7 @@ def cut_moments(X: Table, y: Table, weights: Floats, sets: RowSets) -> tuple[Mom
     return set_moments(X, y, weights, row_sets(sets.rows, starts, stops)), owners
 
 
-def total_moments(X: Table, y: Table, weights: Floats) -> Moments:
+def total_moments(X: Table, y: Floats, weights: Floats) -> Moments:
     """Return the moments of all rows, as one set."""
     pieces, owners = cut_moments(X, y, weights, row_sets(np.arange(X.n_rows), [0], [X.n_rows]))
     return pieces if len(owners) == 1 else merge_moments(pieces, np.ones((1, len(owners))))

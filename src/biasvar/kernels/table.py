@@ -28,6 +28,14 @@ class Table(NamedTuple):
     index_size: int
 
 
+class RemoteTable:
+    """A matrix whose rows live elsewhere. The functions that read tables dispatch on its class."""
+
+    array: Any
+    n_rows: int
+    n_columns: int
+
+
 @helper
 def dense_table(X: Any) -> Table:
     """View a two-dimensional float32 or float64 array of any layout."""
@@ -35,10 +43,12 @@ def dense_table(X: Any) -> Table:
     return Table(address, X.shape[0], X.shape[1], X.itemsize, X.strides[0], X.strides[1], 0, 0, 0)  # type: ignore[arg-type]
 
 
-def as_table(X: Any) -> Table:
+def as_table(X: Any) -> Any:
     """View a float32 or float64 matrix: an array of any layout, or canonical CSR."""
     if isinstance(X, np.ndarray):
         return dense_table(X)
+    if isinstance(X, RemoteTable):
+        return X
     starts, columns = X.indptr.ctypes.data, X.indices.ctypes.data
     n_rows, n_columns = map(int, X.shape)
     size = X.data.itemsize

@@ -3,18 +3,21 @@
 A value is held as a high and a low part, whose exact sum it is.
 """
 
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.compiling import exact_helper, exact_kernel
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.table import Table, pack_rows
+from biasvar.kernels.threads import run
 
 _BLOCK_ROWS = 32
+_TASKS = 8
 
 
 @intrinsic
@@ -75,10 +78,9 @@ def _gradient_task(
 
 
 @exact_kernel
-def precise_gradient(
+def _gradient(
     team: Team, X: Table, y: Floats, weights: Floats, coef: Floats, centre: Floats, n_tasks: int
 ) -> Floats:
-    """Return Σ w r (x - centre) followed by Σ w r, for residuals r = y - (x, 1)·coef."""
     p = X.n_columns
     sums = np.zeros((n_tasks, 2, p + 1))
     for_each(team, _gradient_task, n_tasks, (X, y, weights, coef, sums))
@@ -119,8 +121,20 @@ def _product_task(
 
 
 @exact_kernel
-def precise_product(
-    team: Team, X: Table, centre: Floats, T: Floats, n_tasks: int, out: Floats
-) -> None:
-    """Write (X - centre) T, correct to the last digit even where its terms nearly cancel."""
+def _product(team: Team, X: Table, centre: Floats, T: Floats, n_tasks: int, out: Floats) -> None:
     for_each(team, _product_task, n_tasks, (n_tasks, X, centre, T, out))
+
+
+@singledispatch
+def gradient_of(X: Table, y: Floats, weights: Floats, coef: Floats, centre: Floats) -> Floats:
+    """Return Σ w r (x - centre) followed by Σ w r, for residuals r = y - (x, 1)·coef."""
+    arrays = map(frozen, (y, weights, coef, centre))
+    return run(_gradient, X, *arrays, _TASKS, seconds=X.n_rows * X.n_columns * 3e-9)
+
+
+@singledispatch
+def product_of(X: Table, centre: Floats, T: Floats) -> Any:
+    """Return (X - centre) T, correct to the last digit even where its terms nearly cancel."""
+    out = np.empty((X.n_rows, T.shape[1]))
+    run(_product, X, frozen(centre), frozen(T), _TASKS, out, seconds=X.n_rows * T.size * 4e-10)
+    return out

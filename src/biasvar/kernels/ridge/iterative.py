@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator, lsqr
 
 from biasvar.kernels.arrays import Floats
@@ -16,7 +17,7 @@ _ITERATION_LIMIT_REACHED = 7
 
 def needs_iteration(X: Any) -> bool:
     """Return whether X is sparse and so large that iterating beats a direct solution."""
-    if isinstance(X, np.ndarray):
+    if not issparse(X):
         return False
     small, large = sorted(X.shape)
     work = float(small) * small * large

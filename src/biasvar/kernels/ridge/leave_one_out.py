@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
+from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION
-from biasvar.kernels.ridge.compensated import precise_product
-from biasvar.kernels.ridge.leverage import TASK_ROWS, LeftOut, Smoother, leave_rows_out
+from biasvar.kernels.ridge.compensated import product_of
+from biasvar.kernels.ridge.leverage import LeftOut, Smoother, leave_rows_out
 from biasvar.kernels.ridge.orthogonal import Whitener
-from biasvar.kernels.ridge.problem import PRECISE_TASKS, RidgeProblem
+from biasvar.kernels.ridge.problem import RidgeProblem
 from biasvar.kernels.table import as_table
-from biasvar.kernels.threads import run, single_blas_thread
+from biasvar.kernels.threads import single_blas_thread
 
 # Dividing by 1 - h magnifies rounding, so rows with less slack than this range are refitted. The
 # limit grows with the condition number.
@@ -48,9 +48,7 @@ def _straightened(
     if sparse.issparse(problem.X):
         message = "X is nearly singular, so exact leverages need a dense copy of it."
         warnings.warn(message, sparse.SparseEfficiencyWarning, stacklevel=2)
-    Z = np.empty((problem.n_rows, len(whitener.basis)))
-    inputs = as_table(problem.X), frozen(problem.centres[0]), frozen(whitener.basis.T)
-    run(precise_product, *inputs, PRECISE_TASKS, Z, seconds=Z.size * problem.n_columns * 4e-10)
+    Z = product_of(as_table(problem.X), problem.centres[0], whitener.basis.T)
     straight = RidgeProblem(Z, problem.y, problem.weights, problem.fit_intercept)
     rank = Z.shape[1]
     system = straight.moments.scatter[0, :rank, :rank] + alpha * whitener.basis @ whitener.basis.T
@@ -79,39 +77,30 @@ def _bands(problem: RidgeProblem, alphas: Floats) -> Iterator[_Band]:
         p = table.n_columns
         coefs = gains[:, None] * (table.moments.scatter[0, p:, :p] @ basis.T)
         smoother = Smoother(
-            frozen(table.centres[0]),
-            frozen(basis),
+            table.centres[0],
+            basis,
             is_triangular,
-            frozen(gains),
+            gains,
             problem.fit_intercept / problem.total_weight,
-            frozen(table.centres[1]),
-            frozen(coefs.reshape(-1, len(basis))),
+            table.centres[1],
+            coefs.reshape(-1, len(basis)),
         )
         min_slack = min(max(condition**2 / MAX_CONDITION, _MIN_SLACK), _MAX_SLACK)
         yield _Band(pending[: len(extras)], table, smoother, min_slack)
         pending = pending[len(extras) :]
 
 
-def _run_band(band: _Band, min_slack: float, out: LeftOut) -> None:
-    table, smoother = band.problem, band.smoother
-    rank, outputs = len(smoother.basis), len(smoother.coefs)
-    seconds = table.n_rows * (rank * (table.n_columns + 2 * outputs) * 5e-11 + (outputs + 9) * 2e-9)
-    data = as_table(table.X), frozen(table.y.T), table.weights
-    run(leave_rows_out, *data, smoother, min_slack, out, seconds=seconds)
-
-
-def _task_errors(n_rows: int, n_outputs: int) -> Floats:
-    return np.zeros((-(-n_rows // TASK_ROWS), n_outputs))
+def _run_band(band: _Band, solved: Bools, min_slack: float, keep: bool) -> LeftOut:
+    table = band.problem
+    data = as_table(table.X), table.y, table.weights
+    return leave_rows_out(*data, solved, band.smoother, min_slack, keep)
 
 
 @single_blas_thread
 def leverages(problem: RidgeProblem, alpha: float) -> Floats:
     """Return the hat matrix's diagonal."""
-    n, band = problem.n_rows, next(_bands(problem, np.array([alpha])))
-    errors = _task_errors(n, len(band.smoother.coefs))
-    out = LeftOut(np.empty(n), np.empty((0, 0)), errors, np.ones(n, bool))
-    _run_band(band, 0.0, out)
-    return out.leverages.clip(0.0, 1.0)
+    band = next(_bands(problem, np.array([alpha])))
+    return _run_band(band, np.ones(problem.n_rows, bool), 0.0, True).leverages.clip(0.0, 1.0)
 
 
 def _has_ordinary_target(problem: RidgeProblem) -> Bools:
@@ -132,13 +121,12 @@ def leave_one_out(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> Leave
             return LeaveOneOut(errors, predictions, solved)
     errors, predictions = np.empty((len(alphas), k)), np.empty((len(alphas), k, n * keep))
     for number, band in enumerate(_bands(problem, alphas)):
-        outputs = len(band.fits) * k
-        is_whole = np.array_equal(band.fits, np.arange(len(alphas)))
-        kept = predictions if is_whole else np.empty((len(band.fits), k, n * keep))
-        out = LeftOut(np.empty(0), kept.reshape(outputs, -1), _task_errors(n, outputs), solved)
         # The first band has the greatest leverages, so it alone decides which rows are solved.
-        _run_band(band, -np.inf if number else band.min_slack, out)
+        out = _run_band(band, solved, -np.inf if number else band.min_slack, keep)
+        solved, kept = out.solved, out.predictions.reshape(len(band.fits), k, -1)
         errors[band.fits] = out.errors.sum(axis=0).reshape(-1, k)
-        if not is_whole:
+        if np.array_equal(band.fits, np.arange(len(alphas))):
+            predictions = kept
+        else:
             predictions[band.fits] = kept
     return LeaveOneOut(errors, predictions, solved)

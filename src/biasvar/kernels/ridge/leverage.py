@@ -1,14 +1,16 @@
 """Leverages and leave-one-out predictions of ridge, for all penalties in one pass."""
 
+from functools import singledispatch
 from typing import NamedTuple
 
 import numpy as np
 
-from biasvar.kernels.arrays import Bools, Floats, Ints
+from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.native import dot_rows, fortran
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.table import BLOCK_ROWS, Table, pack_rows
+from biasvar.kernels.threads import run
 
 TASK_ROWS = 4 * BLOCK_ROWS
 
@@ -85,8 +87,22 @@ def _leave_out_task(
 
 
 @kernel
-def leave_rows_out(
+def leave_out_all(
     team: Team, X: Table, y: Floats, weights: Floats, fit: Smoother, min_slack: float, out: LeftOut
 ) -> None:
     """Apply e / (1 - h) to every row. `y` is targets × rows."""
     for_each(team, _leave_out_task, len(out.errors), (X, y, weights, fit, min_slack, out))
+
+
+@singledispatch
+def leave_rows_out(
+    X: Table, y: Floats, weights: Floats, solved: Bools, fit: Smoother, min_slack: float, keep: bool
+) -> LeftOut:
+    """Leave out each row. It stays `solved` if 1 - h > min_slack; `keep` asks for the rows' values."""
+    n, (rank, p), outputs = X.n_rows, fit.basis.shape, len(fit.coefs)
+    errors = np.zeros((-(-n // TASK_ROWS), outputs))
+    out = LeftOut(np.empty(n * keep), np.empty((outputs, n * keep)), errors, solved.copy())
+    fit = Smoother._make(frozen(part) if np.ndim(part) else part for part in fit)
+    seconds = n * (rank * (p + 2 * outputs) * 5e-11 + (outputs + 9) * 2e-9)
+    run(leave_out_all, X, frozen(y.T), frozen(weights), fit, min_slack, out, seconds=seconds)
+    return out

@@ -1,5 +1,6 @@
 """The orthogonal factorisation that takes over when moments would lose too many digits."""
 
+from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,15 +22,16 @@ class Whitener(NamedTuple):
     is_triangular: bool  # True if it comes from moments, by Cholesky's method.
 
 
-def _upper_factor(matrix: Floats) -> Floats:
+def upper_factor(matrix: Floats) -> Floats:
     rows, columns = matrix.shape
     # The recursive routine runs at the speed of matrix products, even on a tall block.
     packed = linalg.lapack.dgeqrt(min(32, rows, columns), matrix)[0]
     return np.triu(packed[:columns])
 
 
+@singledispatch
 def triangular_factor(X: Any, weights: Floats, centre: Floats | None) -> Floats:
-    """Return R, with RᵀR the weighted scatter about the mean, or about 0 if there is no centre."""
+    """Return R from the QR factorisation of √w (1, X - centre), or of √w X with no centre."""
     n, p = X.shape
     factor = np.empty((0, p + (centre is not None)))
     step = max(4 * p, _BLOCK_VALUES // p)
@@ -41,8 +43,8 @@ def triangular_factor(X: Any, weights: Floats, centre: Floats | None) -> Floats:
             block = np.column_stack([np.ones(len(block)), block - centre])
         if len(weights):
             block = block * np.sqrt(weights[start : start + step, None])
-        factor = _upper_factor(np.vstack([factor, block]))
-    return factor if centre is None else factor[1:, 1:]
+        factor = upper_factor(np.vstack([factor, block]))
+    return factor
 
 
 class Factorisation:
@@ -73,5 +75,5 @@ class Factorisation:
             return Whitener(np.zeros((1, len(self._places))), 1.0, False)
         q, r = linalg.qr(np.vstack([np.eye(self.rank), self._mix.T]), mode="economic")
         span = linalg.solve_triangular(r, q.T)[:, self._places].T
-        upper = _upper_factor(np.vstack([self._factor @ span, np.sqrt(alpha) * span]))
+        upper = upper_factor(np.vstack([self._factor @ span, np.sqrt(alpha) * span]))
         return Whitener(linalg.solve_triangular(upper, span.T, trans="T"), self.condition, False)

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from biasvar.kernels.arrays import Floats, frozen
+from biasvar.kernels.arrays import Floats
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION, Solved, is_constant, solve_ridge
-from biasvar.kernels.ridge.compensated import precise_gradient
+from biasvar.kernels.ridge.compensated import gradient_of
 from biasvar.kernels.ridge.dual import DualProblem
 from biasvar.kernels.ridge.iterative import needs_iteration, solve_iteratively
 from biasvar.kernels.ridge.orthogonal import Factorisation, Whitener, triangular_factor
 from biasvar.kernels.scatter import Moments, total_moments
 from biasvar.kernels.table import NO_WEIGHTS, as_table
-from biasvar.kernels.threads import run, single_blas_thread
+from biasvar.kernels.threads import single_blas_thread
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # Up to this condition number of the moments, refinement from their factor converges quickly.
@@ -21,7 +21,6 @@ _MAX_REFINABLE_CONDITION = 1e10
 # Refining a small table costs little, so it is done as soon as three digits are at risk.
 _SMALL_TABLE, _SMALL_TABLE_CONDITION = 100_000, 1e3
 _MAX_REFINEMENTS = 10
-PRECISE_TASKS = 8
 
 
 class NotFiniteError(ValueError):
@@ -53,7 +52,7 @@ class RidgeProblem:
 
     @cached_property
     def moments(self) -> Moments:
-        moments = total_moments(as_table(self.X), as_table(self.y), self.weights)
+        moments = total_moments(as_table(self.X), self.y, self.weights)
         if not np.isfinite(moments.variance).all():
             raise NotFiniteError
         return moments if self.fit_intercept else moments.about_origin()
@@ -80,6 +79,7 @@ class RidgeProblem:
     def factorisation(self) -> Factorisation:
         centre = self.centres[0]
         factor = triangular_factor(self.X, self.weights, centre if self.fit_intercept else None)
+        factor = factor[1:, 1:] if self.fit_intercept else factor
         if not np.isfinite(np.square(factor).sum()):
             raise NotFiniteError
         return Factorisation(factor, np.abs(centre) * np.sqrt(self.total_weight))
@@ -137,14 +137,13 @@ class RidgeProblem:
 
     def _refine(self, whitener: Whitener, alpha: float, target: int) -> Floats:
         """Return (coef, intercept), by Newton steps on a gradient of twice the precision."""
-        (basis, condition, from_moments), centre = whitener, frozen(self.centres[0])
-        data = as_table(self.X), frozen(self.y[:, target]), self.weights
+        (basis, condition, from_moments), centre = whitener, self.centres[0]
+        data = as_table(self.X), self.y[:, target], self.weights
         fit = np.append(np.zeros(self.n_columns), self.centres[1][target])
-        seconds = self.n_rows * self.n_columns * 3e-9
         contraction = _EPSILON * condition ** (1 + from_moments)
         sizes: list[float] = []
         for _ in range(_MAX_REFINEMENTS):
-            gradient = run(precise_gradient, *data, fit, centre, PRECISE_TASKS, seconds=seconds)
+            gradient = gradient_of(*data, fit, centre)
             whitened = basis @ (gradient[:-1] - alpha * fit[:-1])
             step = whitened @ basis
             fit[:-1] += step
