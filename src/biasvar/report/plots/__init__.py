@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from biasvar.inputs import check_choice
 from biasvar.questions.result import Result
 
@@ -12,7 +14,7 @@ except ModuleNotFoundError as error:
     message = 'Pictures need matplotlib. Install it with: pip install "biasvar[plot]"'
     raise ModuleNotFoundError(message, name="matplotlib") from error
 
-from biasvar.report.plots import curves, fits, parts, scores
+from biasvar.report.plots import curves, descent, estimates, fits, parts, scores
 
 Pictures = dict[str, Callable[[Any, Axes], None] | None]
 SIZE = (5.0, 3.5)
@@ -45,12 +47,27 @@ def _of_evaluation(result: Any) -> Pictures:
     }
 
 
+def _of_bootstrap(result: Any) -> Pictures:
+    is_one_number = np.size(result.estimate) == 1
+    return (
+        {"histogram": estimates.resampled} if is_one_number else {"intervals": estimates.intervals}
+    )
+
+
+def _of_descent(result: Any) -> Pictures:
+    return {"path": descent.path if np.size(result.x) <= 2 else None, "loss": descent.losses}
+
+
 # Keyed by class name, so that drawing one result does not import the code of all the others.
 # The first picture is the default, and None stands for one that this result lacks the data for.
 _PICTURES: dict[str, Callable[[Any], Pictures]] = {
     "Diagnosis": _of_diagnosis,
     "Sweep": _of_sweep,
     "Evaluation": _of_evaluation,
+    "Bootstrap": _of_bootstrap,
+    "Descent": _of_descent,
+    "LearningRates": lambda _: {"losses": descent.rates},
+    "SamplingDistribution": lambda _: {"histogram": estimates.sampled},
     "Decomposition": lambda _: {"parts": parts.two_parts},
     "Simulation": lambda _: {
         "fits": fits.refits,
