@@ -3,14 +3,16 @@
 Everything is seeded, and nothing is timed. Run with `-s` to see the figures.
 """
 
+import copy
+
 import numpy as np
 import pytest
 from mlxtend.evaluate import paired_ttest_5x2cv
 from scipy import stats
 from scipy.spatial import KDTree
-from sklearn import clone
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.model_selection import RepeatedKFold
+from sklearn.utils import get_tags
 
 import biasvar as bv
 
@@ -45,16 +47,21 @@ class NeighbourVote(ClassifierMixin, BaseEstimator):
         return self.neighbours_.predict(X) > 0.5
 
 
-class OnColumns(RegressorMixin, BaseEstimator):
-    def __init__(self, model, columns):
-        self.model, self.columns = model, columns
+class OnColumns(BaseEstimator):
+    """One of `MODELS`, which sees only some of the columns."""
+
+    def __init__(self, name, columns):
+        self.name, self.columns = name, columns
+
+    def __sklearn_tags__(self):
+        return get_tags(MODELS[self.name][0])
 
     def fit(self, X, y):
-        self.model.fit(X[:, self.columns], y)
+        self.model_ = copy.copy(MODELS[self.name][0]).fit(X[:, self.columns], y)
         return self
 
     def predict(self, X):
-        return self.model.predict(X[:, self.columns])
+        return self.model_.predict(X[:, self.columns])
 
 
 class CoinFlip(ClassifierMixin, BaseEstimator):
@@ -139,41 +146,43 @@ def test_coverage(name, n, plan, metric):
     expected = at_train_size.mean()
     covers, covers_final = (np.mean((low <= t) & (t <= high)) for t in (expected, final))
     width = np.mean(high - low) / reference.mean()
-    print(
-        f"\n{name}, n={n}, {plan}, {result.metric}: covers {covers:.1%}, final model "
-        f"{covers_final:.1%}; Nadeau-Bengio covers {np.mean(abs(score - expected) <= reference / 2):.1%},"
-        f" width ratio {width:.2f}"
-    )
+    print(f"\n{name}, n={n}, {plan}, {result.metric}: {covers:.1%}, final model {covers_final:.1%}")
+    if np.isfinite(width):
+        theirs = np.mean(abs(score - expected) <= reference / 2)
+        print(f"  Nadeau-Bengio {theirs:.1%}, width ratio {width:.2f}")
     assert covers >= 0.9
     # On repeated folds Nadeau and Bengio's interval is too narrow to cover.
     if plan in ("10-fold", "5-fold") and np.isfinite(width):
         assert width <= 1
 
 
-RIVALS = {
-    "linear": bv.LinearRegression(),
-    "5-neighbours": Neighbours(5),
-    "tree": bv.DecisionTreeRegressor(random_state=0),
-}
+RIVALS = ["linear", "5-neighbours", "tree"]
 # Columns 0 and 1 hold equal signal, so each pair of models is equally good by symmetry.
-EQUAL_COLUMNS = {"other-signal": ([0, 2], [1, 2]), "other-noise": ([0, 1, 2], [0, 1, 3])}
+EQUAL_COLUMNS = {
+    "other-signal": ([0, 2], [1, 2]),
+    "other-noise": ([0, 1, 2], [0, 1, 3]),
+    "no-signal": ([2], [3]),
+}
+EQUAL_MODELS = [
+    *((name, n, "10-fold", "other-signal") for name in RIVALS for n in SIZES),
+    *((name, 60, "10-fold", "other-noise") for name in RIVALS),
+    *((name, 60, "holdout", "other-signal") for name in RIVALS),
+    ("1-neighbour-vote", 250, "10-fold", "other-signal"),
+    ("logistic", 60, "10-fold", "other-signal"),
+    ("logistic", 60, "10-fold", "no-signal"),
+]
 
 
-@pytest.mark.parametrize("columns", EQUAL_COLUMNS)
-@pytest.mark.parametrize(
-    ("n", "plan"), [*((n, "10-fold") for n in SIZES), (60, "holdout"), (60, "5x5-fold")]
-)
-@pytest.mark.parametrize("name", RIVALS)
+@pytest.mark.parametrize(("name", "n", "plan", "columns"), EQUAL_MODELS)
 def test_false_alarms(name, n, plan, columns):
-    models = {side: OnColumns(RIVALS[name], own) for side, own in enumerate(EQUAL_COLUMNS[columns])}
-    rng = np.random.default_rng(1)
-    p_values = [
-        bv.compare(models, *draw(rng, n, 4, False), cv=PLANS[plan], random_state=seed).p_value(0, 1)
-        for seed in range(ROUNDS)
-    ]
-    alarms = np.mean(np.array(p_values) < 0.05)
-    print(f"\n{name}, n={n}, {plan}, {columns}: {alarms:.1%} false alarms")
-    assert alarms <= 0.06
+    models = {side: OnColumns(name, own) for side, own in enumerate(EQUAL_COLUMNS[columns])}
+    rng, alarms = np.random.default_rng(1), []
+    for seed in range(ROUNDS):
+        X, y = draw(rng, n, 4, is_classifier(models[0]))
+        result = bv.compare(models, X, y, cv=PLANS[plan], random_state=seed)
+        alarms.append(result.p_value(0, 1) < 0.05)
+    print(f"\n{name}, n={n}, {plan}, {columns}: {np.mean(alarms):.1%} false alarms")
+    assert np.mean(alarms) <= 0.06
 
 
 def negative_squared_error(model, X, y):
@@ -184,7 +193,7 @@ def negative_squared_error(model, X, y):
 @pytest.mark.parametrize("name", RIVALS)
 def test_power(name, n):
     """One model sees a column whose effect shrinks with n, so that neither test is sure of it."""
-    better, worse = OnColumns(RIVALS[name], [0, 1]), OnColumns(RIVALS[name], [0, 2])
+    better, worse = OnColumns(name, [0, 1]), OnColumns(name, [0, 2])
     effect = (6 if name == "linear" else 9) / np.sqrt(n)
     rng, ours, theirs = np.random.default_rng(2), [], []
     for seed in range(ROUNDS // 2):
@@ -192,7 +201,7 @@ def test_power(name, n):
         y = X[:, 0] + effect * X[:, 1] + rng.standard_normal(n)
         result = bv.compare({"better": better, "worse": worse}, X, y, random_state=seed)
         ours.append(result.best == "better" and result.p_value("better", "worse") < 0.05)
-        t, p = paired_ttest_5x2cv(clone(better), clone(worse), X, y, negative_squared_error, seed)
+        t, p = paired_ttest_5x2cv(better, worse, X, y, negative_squared_error, seed)
         theirs.append(t > 0 and p < 0.05)
     print(f"\n{name}, n={n}: found {np.mean(ours):.1%}, and 5x2cv {np.mean(theirs):.1%}")
     assert np.mean(ours) > np.mean(theirs)

@@ -25,7 +25,7 @@ def three_models():
 
 @pytest.mark.parametrize("cv", [10, 0.4, "loo", ".632+"])
 def test_each_score_is_that_of_evaluate(cv):
-    result = bv.compare(three_models(), X, Y, cv=cv, metric="r2")
+    result = bv.compare(three_models(), X, Y, cv=cv, metric="r2", repeats=1 if cv == 10 else None)
     for name, model in three_models().items():
         alone = bv.evaluate(model, X, Y, cv=cv, metric="r2")
         assert result.scores[name] == pytest.approx(alone.score)
@@ -88,6 +88,8 @@ def test_bad_arguments_are_named():
         bv.compare({"a": bv.Ridge(), "b": GaussianNB()}, X, Y)
     with pytest.raises(ValueError, match="one name"):
         bv.compare(three_models(), X, Y, metric=["mse", "r2"])
+    with pytest.raises(ValueError, match="repeats needs cv to be a number of folds"):
+        bv.compare(three_models(), X, Y, cv="loo", repeats=2)
     with pytest.raises(ValueError, match="not 'lasso'"):
         bv.compare(three_models(), X, Y).p_value("ridge", "lasso")
 

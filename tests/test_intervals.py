@@ -7,6 +7,7 @@ from sklearn import metrics
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.model_selection import KFold, RepeatedKFold
 from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsRegressor
 
 import biasvar as bv
 from biasvar.engine.dataset import make_dataset
@@ -49,9 +50,27 @@ def test_folds_that_differ_set_the_error():
     assert found.interval() == pytest.approx(expected, rel=0.01)
 
 
-def test_repeats_bring_no_new_rows():
-    repeated = estimate(Y, RepeatedKFold(n_splits=10, n_repeats=20, random_state=0))
-    assert repeated.standard_error == pytest.approx(estimate(Y, "loo").standard_error, rel=0.02)
+def test_listing_the_same_folds_again_brings_nothing():
+    folds = list(KFold(10).split(X))
+    assert estimate(Y, folds * 5).standard_error == pytest.approx(estimate(Y, folds).standard_error)
+
+
+def test_repeats_narrow_the_interval_only_for_a_stable_model():
+    def inflation(model):
+        cv = RepeatedKFold(n_splits=10, n_repeats=5)
+        result = bv.evaluate(model, X, Y, cv=cv)
+        return result.standard_error**2 / (((result.predictions - Y) ** 2).var(ddof=1) / 60)
+
+    assert inflation(DummyRegressor(strategy="constant", constant=0)) == pytest.approx(1, abs=0.1)
+    assert inflation(KNeighborsRegressor(1)) > 1.3
+
+
+def test_folds_of_one_group_cannot_be_redrawn():
+    models = {"mean": DummyRegressor(), "ridge": bv.Ridge()}
+    once, thrice = (
+        bv.compare(models, X, Y, groups=np.arange(60) // 6, repeats=repeats) for repeats in (1, 3)
+    )
+    assert thrice.p_value("mean", "ridge") == pytest.approx(once.p_value("mean", "ridge"))
 
 
 def test_a_group_counts_as_one_observation():

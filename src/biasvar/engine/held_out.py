@@ -1,7 +1,7 @@
 """A plan's held-out predictions, gathered in one place, and the rows that they are for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ class HeldOut:
     n_rows: int  # In the whole data set.
     weights: Floats | None = None  # One for each entry of `rows`, as are the groups.
     groups: Ints | None = None
+    is_redrawn: bool = False  # The splits are k folds, shuffled afresh several times.
 
     @classmethod
     def of(cls, batches: Sequence[Splits], data: Dataset) -> "HeldOut":
@@ -68,11 +69,15 @@ class HeldOut:
         return np.bincount(self.rows, minlength=self.n_rows)
 
     @cached_property
-    def tests_rows_once(self) -> bool:
-        """Whether no row is tested twice."""
+    def n_rows_tested(self) -> int:
         tested = np.zeros(self.n_rows, bool)
         tested[self.rows] = True
-        return np.count_nonzero(tested) == len(self.rows)
+        return int(np.count_nonzero(tested))
+
+    @property
+    def tests_rows_once(self) -> bool:
+        """Whether no row is tested twice."""
+        return self.n_rows_tested == len(self.rows)
 
     def split_of_each(self) -> Ints:
         return np.repeat(np.arange(self.n_splits), np.diff(self.offsets))
@@ -114,4 +119,5 @@ def pool(
         )
         for own, used in zip(pieces, routes, strict=True)
     ]
-    return HeldOut.of_tests(tests, trained, resampler.data), pooled
+    held = HeldOut.of_tests(tests, trained, resampler.data)
+    return replace(held, is_redrawn=plan.kind == "folds" and len(held.rows) > held.n_rows), pooled

@@ -1,15 +1,15 @@
 """Intervals and paired tests for held-out scores: one formula for every plan.
 
-Over J splits, the variance of a score is σ²·(1/J + n_test/n_train) (Nadeau and Bengio), where σ²
-is the variance of one split's score. The second term allows for training sets that overlap. Nadeau
-and Bengio measure σ² between the splits, with J − 1 degrees of freedom. Here it is measured between
-rows, which is far more precise and works for one split too, and raised where the splits differ by
-more than their rows explain.
+If the rows' losses were independent, the variance of their mean would be σ²/n. But each row also
+trains the models that predict other rows, which adds up to σ²/n_train (Nadeau and Bengio). They
+measure σ² between the splits, with few degrees of freedom. Here it is measured between rows, which
+is far more precise and works for one split too.
 """
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -22,23 +22,32 @@ UNBOUNDED: Interval = (-math.inf, math.inf)
 _ROUNDING = 1e-12
 
 
-def _sum_of_squares(values: Floats) -> float:
-    return float(np.einsum("i,i->", values, values))  # Not BLAS, whose sums depend on threads.
+def _variance_of_sum(terms: Floats, count: int | None = None) -> float:
+    """Return the variance of a sum of `count` independent terms, which have been centred."""
+    count = count or len(terms)
+    squares = float(np.einsum("i,i->", terms, terms))  # Not BLAS, whose sums depend on threads.
+    return squares * count / (count - 1)
+
+
+class Units(NamedTuple):
+    """What is taken as independent: a row or a group. It has a test in each split that holds it."""
+
+    count: int  # Of those that are tested with any weight.
+    of_test: Ints | None  # Each test's unit, if some unit has several.
+    split_starts: Ints | None  # Each split's first test, if some split has several.
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A held-out score, with each unit's share of its error. `a - b` is a paired difference.
+    """A held-out score, with each test's share of its error.
 
-    A unit is a row or a group, within one split. Both sides of a difference must come from the
-    same splits.
+    For two scores from the same splits, `a - b` is their paired difference.
     """
 
     value: float
-    influence: Floats  # For a mean, (unit's total − its weight × value) / total weight.
-    split_starts: Ints | None  # Each split's first unit, if splits hold several units.
+    influence: Floats  # For a mean, (the test's total − its weight × value) / total weight.
+    units: Units
     held: HeldOut
-    independent_units: int
     # A score that may be biased has a second reading, at value + doubt. Intervals cover both.
     doubt: float = 0.0
 
@@ -47,31 +56,51 @@ class Estimate:
         return replace(self, value=value, influence=self.influence - other.influence, doubt=doubt)
 
     @property
-    def inflation(self) -> float:
-        """The variance, as a multiple of what it would be if all predictions were independent."""
-        held, n_tests = self.held, len(self.held.rows)
-        distinct_train = min(held.train_size, held.n_rows - n_tests / held.n_splits)
-        # Chance in the fits counts twice, since a row is both trained on and tested. Redrawing the
-        # folds brings no new rows, so no plan is more precise than leave-one-out.
-        return max(1.0 + n_tests / max(distinct_train, 1.0), 2.0 * n_tests / held.n_rows)
+    def _tested_per_trained(self) -> float:
+        return self.held.n_rows_tested / self.held.train_size
+
+    def _unstable_share(self, of_tests: float, of_units: float) -> float:
+        """Return how much of the variance between rows comes from chance in the fits.
+
+        Only that part can count twice. Redrawing the folds swaps a known fraction of the training
+        rows, so repeats measure it. Without them it is taken to be everything.
+        """
+        units, n_tests = self.units, len(self.influence)
+        if not self.held.is_redrawn or units.split_starts is None:
+            return 1.0
+        repeats = len(self.held.rows) / self.held.n_rows
+        companions = (np.diff(units.split_starts, append=n_tests) ** 2.0).sum() / n_tests - 1
+        swapped = companions / (n_tests / repeats - 1)
+        noise = (repeats * of_tests - of_units) / (repeats - 1)
+        return min(max(noise, 0.0) / (swapped * of_tests), 1.0) if of_tests > 0 else 1.0
+
+    def _split_excess(self, of_tests: float) -> float:
+        """Return the variance from splits that differ by more than their rows explain."""
+        starts, held = self.units.split_starts, self.held
+        if starts is None or len(starts) == 1:
+            return 0.0
+        between = _variance_of_sum(np.add.reduceat(self.influence, starts))
+        by_chance = of_tests * (1 + math.sqrt(2 / (len(starts) - 1)))  # One standard deviation up.
+        return max(between - by_chance, 0.0) * (1 + len(held.rows) / held.train_size)
 
     @cached_property
     def _spread(self) -> tuple[float, float]:
         """The standard error, and its degrees of freedom by Satterthwaite's rule."""
-        n_units, row_freedom = len(self.influence), self.independent_units - 1
-        if row_freedom < 1:
+        count, of_test, _ = self.units
+        if count < 2:
             return math.nan, math.nan
-        within = _sum_of_squares(self.influence) * n_units / (n_units - 1)
-        excess, split_freedom = 0.0, 1
-        if self.split_starts is not None and len(self.split_starts) > 1:
-            split_freedom = len(self.split_starts) - 1
-            totals = np.add.reduceat(self.influence, self.split_starts)
-            between = _sum_of_squares(totals) * (1 + 1 / split_freedom)
-            by_chance = within * (1 + math.sqrt(2 / split_freedom))  # One standard deviation up.
-            excess = max(between - by_chance, 0.0)
-        share = excess / (within + excess) if excess > 0 else 0.0
-        freedom = 1.0 / ((1.0 - share) ** 2 / row_freedom + share**2 / split_freedom)
-        return math.sqrt((within + excess) * self.inflation), min(freedom, row_freedom)
+        of_units = of_tests = _variance_of_sum(self.influence)
+        if of_test is not None:
+            of_units = _variance_of_sum(np.bincount(of_test, self.influence), count)
+        variance = of_units * (
+            1 + self._unstable_share(of_tests, of_units) * self._tested_per_trained
+        )
+        excess = self._split_excess(of_tests)
+        if not excess > 0:
+            return math.sqrt(variance), count - 1
+        share = excess / (variance + excess)
+        freedom = 1 / ((1 - share) ** 2 / (count - 1) + share**2 / (self.held.n_splits - 1))
+        return math.sqrt(variance + excess), min(freedom, count - 1)
 
     @property
     def standard_error(self) -> float:
@@ -114,8 +143,7 @@ class Estimate:
         if 0 < share < 1 and error > _ROUNDING:
             trials = share * (1 - share) / error**2
         else:
-            tests_per_row = len(self.held.rows) / np.count_nonzero(self.held.times_tested)
-            trials = at_risk * self.independent_units * tests_per_row / self.inflation
+            trials = at_risk * self.units.count / (1 + self._tested_per_trained)
         ends = _wilson(share, quantile**2 / trials) if trials else (0.0, 1.0)
         return [float(low + end * span) for end in ends]
 
@@ -139,24 +167,20 @@ def _wilson(share: float, pull: float) -> Interval:
     return min(max(start, 0.0), share), max(min(end, 1.0), share)
 
 
-def _count_independent(held: HeldOut) -> int:
-    """Return the number of different groups, or else rows, that are tested with any weight."""
-    if held.groups is None and held.weights is None and held.tests_rows_once:
-        return len(held.rows)
-    labels = held.rows if held.groups is None else held.groups
-    return int(np.count_nonzero(np.bincount(labels, held.weights)))
-
-
 def linear_estimate(value: float, influence: Floats, held: HeldOut) -> Estimate:
     """Return the estimate of any score, given each entry's influence on it. They sum to 0."""
-    starts = held.offsets[:-1]
+    starts, labels, count = held.offsets[:-1], held.rows, held.n_rows_tested
+    if held.weights is not None or held.groups is not None:
+        labels = labels if held.groups is None else held.groups
+        count = int(np.count_nonzero(np.bincount(labels, held.weights)))
+    of_test = None if held.tests_rows_once else labels
     if held.groups is not None:
-        n_groups = int(held.groups.max()) + 1
-        keys, units = np.unique(held.split_of_each() * n_groups + held.groups, return_inverse=True)
+        n_groups = int(labels.max()) + 1
+        keys, tests = np.unique(held.split_of_each() * n_groups + labels, return_inverse=True)
         starts = keys.searchsorted(np.arange(held.n_splits) * n_groups)
-        influence = np.bincount(units, influence)
-    split_starts = starts if len(starts) < len(influence) else None
-    return Estimate(value, influence, split_starts, held, _count_independent(held))
+        influence, of_test = np.bincount(tests, influence), keys % n_groups
+    units = Units(count, of_test, starts if len(starts) < len(influence) else None)
+    return Estimate(value, influence, units, held)
 
 
 def mean_estimate(values: Floats, held: HeldOut) -> Estimate:

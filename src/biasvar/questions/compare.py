@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from biasvar.engine.dataset import make_dataset
+from biasvar.engine.dataset import Dataset, make_dataset
 from biasvar.engine.intervals import Estimate, Interval, holm
+from biasvar.engine.plans import k_fold
 from biasvar.engine.resampling import Resampler
 from biasvar.engine.scorecard import Scorecard
 from biasvar.inputs import as_seed, check_choice, check_number
@@ -21,6 +23,7 @@ from biasvar.questions.runs import run_models
 
 # Scores that agree this closely differ by rounding, however consistently.
 _SAME_SCORE = 1e-9
+_DEFAULT_REPEATS = 3
 
 
 @dataclass(frozen=True)
@@ -125,12 +128,23 @@ def _check_models(models: Any) -> bool:
     return bool(classifiers)
 
 
+def _repeated(cv: Any, repeats: int | None, data: Dataset, seed: int) -> Any:
+    if isinstance(cv, numbers.Integral):
+        repeats = _DEFAULT_REPEATS if repeats is None else repeats
+        check_number("repeats", repeats, at_least=1, whole=True)
+        return k_fold(data, int(cv), seed, repeats)
+    if repeats is not None:
+        raise ValueError(f"repeats needs cv to be a number of folds, not {cv!r}.")
+    return cv
+
+
 def compare(
     models: Mapping[Any, Any],
     X: Any,
     y: Any,
     *,
     cv: Any = 10,
+    repeats: int | None = None,
     metric: str | None = None,
     groups: Any = None,
     sample_weight: Any = None,
@@ -142,7 +156,11 @@ def compare(
     """Score models on the same splits, and test every pair for a real difference.
 
     `models` maps names to models, and `metric` is a single name. A difference counts as real when
-    its adjusted p-value is under 1 − `confidence`. The other parameters are those of `evaluate`.
+    its adjusted p-value is under 1 − `confidence`.
+
+    If `cv` is a number of folds, they are shuffled `repeats` times, 3 by default. Repeats show how
+    stable the models are, which lets the test find smaller differences. The other parameters are
+    those of `evaluate`.
     """
     check_number("confidence", confidence, above=0, below=1)
     classify = _check_models(models)
@@ -151,7 +169,9 @@ def compare(
     ranked_by, *others = card.metrics
     if others:
         raise ValueError(f"metric must be one name to rank the models by, not {metric!r}.")
-    resampler = Resampler(list(models.values()), data, n_jobs=n_jobs, seed=as_seed(random_state))
+    seed = as_seed(random_state)
+    cv = _repeated(cv, repeats, data, seed)
+    resampler = Resampler(list(models.values()), data, n_jobs=n_jobs, seed=seed)
     runs = dict(zip(models, run_models(resampler, cv, card.responses), strict=True))
     estimates, intervals, fold_scores = {}, {}, {}
     with thread_limit(n_jobs):
