@@ -29,6 +29,7 @@ TREE_MODELS = [
     bv.HistGradientBoostingClassifier(
         learning_rate=0.5, early_stopping=True, n_iter_no_change=2, min_samples_leaf=3, **SEEDED
     ),
+    bv.HistGradientBoostingRegressor("huber", max_iter=4, min_samples_leaf=3, **SEEDED),
     bv.BaggingRegressor(n_estimators=4, **SEEDED),
     bv.BaggingClassifier(n_estimators=5, bootstrap=False, max_samples=0.7, **SEEDED),
     bv.BaggingRegressor(bv.HistGradientBoostingRegressor(max_iter=3), 3, **SEEDED),

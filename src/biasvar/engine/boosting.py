@@ -22,19 +22,24 @@ from biasvar.engine.tree_rows import (
 from biasvar.inputs import check_fits
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.losses import LOG, SQUARED, Loss
+from biasvar.kernels.losses import HUBER, LOG, Loss
 from biasvar.kernels.rows import RowSets, flat_rows, rows_of, select_sets, set_sizes, stack_sets
 from biasvar.kernels.trees.bins import Bins, fill_bins
 from biasvar.kernels.trees.boosting import Schedule, Watch, boost
+from biasvar.kernels.trees.bundles import MAX_CELLS, Bundles, fill_bundles
+from biasvar.kernels.trees.columns import Samples
 from biasvar.kernels.trees.grower import Trees
 
 # With early_stopping="auto", larger training sets stop early.
 AUTO_STOPPING_ROWS = 10_000
 _LEAST_SHARE = 1e-15
+# It stops Newton steps from exploding where the log loss is flat.
+_MIN_CURVATURE = 1e-3
 
 
 class BoostingSettings(NamedTuple):
     shape: Shape
+    loss: Loss
     learning_rate: float
     l2: float
     max_bins: int
@@ -60,6 +65,26 @@ def raw_probabilities(raw: Floats) -> Floats:
     return special.expit(np.concatenate([-raw, raw], axis=-1))
 
 
+def _binned(samples: Samples, max_bins: int) -> tuple[Bins, Bundles]:
+    """Return each set's training rows as bins, column by column and in bundles."""
+    offsets, count, n_features = samples.sets.offsets, len(samples.spans), len(samples.entries)
+    bins = Bins(
+        np.empty((n_features, offsets[-1]), np.uint8),
+        np.empty((count, n_features, max_bins)),
+        np.empty((count, n_features), np.int64),
+    )
+    threads.run(fill_bins, samples, max_bins, bins, seconds=1e-8 * bins.codes.size)
+    bundles = Bundles(
+        np.empty(bins.codes.size, np.uint8),
+        np.empty(count, np.int64),
+        np.empty((count, n_features + 1), np.int64),
+        np.empty((count, n_features), np.int64),
+        np.empty((count, n_features, MAX_CELLS), np.uint8),
+    )
+    threads.run(fill_bundles, offsets, bins, bundles, seconds=2e-9 * bins.codes.size)
+    return bins, bundles
+
+
 class Booster:
     """Boosts on any sets of one data set's rows."""
 
@@ -76,6 +101,10 @@ class Booster:
             return rows, rows[:0]
         if share is None:
             return rows, rows
+        if share >= len(rows):
+            raise ValueError(
+                f"validation_fraction would leave none of {len(rows)} rows to train on."
+            )
         share = share / len(rows) if share >= 1 else share
         order, is_held = (
             np.random.default_rng(seed).permutation(len(rows)),
@@ -94,6 +123,11 @@ class Booster:
         rows, starts = flat_rows(sets), sets.offsets[:-1]
         weights, targets = self.weights[rows], self.data.targets[rows, 0]
         totals = np.add.reduceat(weights, starts)[:, None]
+        if self.settings.loss.kind == HUBER:  # The median is near enough, and as robust.
+            parts = zip(np.split(targets, starts[1:]), np.split(weights, starts[1:]), strict=True)
+            return np.array(
+                [np.quantile(y, [0.5], weights=w, method="inverted_cdf") for y, w in parts]
+            )
         if self.data.classes is None:
             return np.add.reduceat(weights * targets, starts)[:, None] / totals
         codes = range(max(self.width, 2))
@@ -112,22 +146,20 @@ class Booster:
             16.0 * histograms * n_features * min(max_bins, size),
             "Lower max_leaf_nodes or max_bins.",
         )
-        set_bytes = rounds * self.width * node_bytes(leaves, 1) + n_features * (size + 8 * max_bins)
+        set_bytes = rounds * self.width * node_bytes(leaves, 1) + n_features * (
+            2 * size + 9 * MAX_CELLS
+        )
         for chosen in chunks(len(seeds), set_bytes, threads.available_threads()):
             own, own_seeds = select_sets(sets, chosen), frozen(seeds[chosen], np.int64)
             train, held = self._hold_out_all(own, own_seeds)
             samples = sorted_samples(self.data, self.X, self.data.targets, self.weights, train)
             count, cells = len(own_seeds), int(train.offsets[-1]) * n_features
-            bins = Bins(
-                np.empty((n_features, train.offsets[-1]), np.uint8),
-                np.empty((count, n_features, max_bins)),
-                np.empty((count, n_features), np.int64),
-            )
-            threads.run(fill_bins, samples, max_bins, bins, seconds=1e-8 * cells)
+            bins, bundles = _binned(samples, max_bins)
             schedule = Schedule(
-                Loss(SQUARED if self.data.classes is None else LOG),
+                settings.loss,
                 float(settings.learning_rate),
                 float(settings.l2),
+                _MIN_CURVATURE * (settings.loss.kind == LOG),
                 int(settings.patience),
                 float(settings.tolerance),
                 leaves,
@@ -140,7 +172,7 @@ class Booster:
             watch = Watch(self.X, self.data.targets, self.weights, held, losses)
             trees = empty_trees(count, rounds * self.width, leaves, 1)
             seconds = 2e-9 * rounds * self.width * (cells + leaves * bins.n_bins.sum())
-            threads.run(boost, samples, bins, schedule, watch, trees, seconds=seconds)
+            threads.run(boost, samples, bins, bundles, schedule, watch, trees, seconds=seconds)
             yield Boosted(chosen, schedule.baselines, trees, losses)
 
     def _hold_out_all(self, sets: RowSets, seeds: Ints) -> tuple[RowSets, RowSets]:
@@ -154,6 +186,8 @@ class BoostingLearner(EnsembleLearner):
     def __init__(self, booster: Booster, sizes: Sequence[int], seed: int | None) -> None:
         super().__init__(booster.data, booster.weights, sizes, seed)
         self.booster = booster
+        if booster.settings.early_stopping:
+            self.least_rows = int(booster.settings.validation_fraction or 0) + 1
 
     def _predict(
         self, train: RowSets, test: RowSets, responses: Sequence[Response], seeds: Ints

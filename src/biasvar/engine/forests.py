@@ -21,8 +21,13 @@ from biasvar.engine.tree_rows import (
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.rows import RowSets, select_sets, set_sizes
+from biasvar.kernels.trees.columns import RANK_SHIFT, ROW_MASK, Samples
+from biasvar.kernels.trees.exact import ENTROPY, GINI, VARIANCE
 from biasvar.kernels.trees.forests import Planting, grow_trees
 from biasvar.kernels.trees.grower import Trees
+
+# Sorting one column of a node costs about as much as keeping this many in order.
+_NODE_SORT_COST = 5
 
 
 class ForestSettings(NamedTuple):
@@ -45,11 +50,14 @@ class Grown(NamedTuple):
     draws: np.ndarray  # Sets × trees × each set's rows.
 
 
-def _tree_targets(data: Dataset, entropy: bool) -> Floats:
-    """Return the columns that leaves average. For two classes, Gini impurity needs only one."""
-    if data.classes is None or (len(data.classes) == 2 and not entropy):
-        return data.targets
-    return frozen(data.codes[:, None] == np.arange(len(data.classes)))
+def _ranks(samples: Samples) -> np.ndarray:
+    """Return columns × rows: the rank of each value."""
+    starts, stops = np.unique(samples.spans, axis=0).T
+    offsets, ranks = np.repeat(starts, stops - starts), np.empty(samples.entries.shape, np.uint32)
+    for lines in chunks(len(ranks), 256 * len(offsets)):
+        entries = samples.entries[lines]
+        np.put_along_axis(ranks[lines], (entries & ROW_MASK) + offsets, entries >> RANK_SHIFT, 1)
+    return ranks
 
 
 def as_answers(means: Floats, classes: np.ndarray | None) -> Floats:
@@ -62,9 +70,12 @@ class ForestGrower:
     """Grows forests on any sets of one data set's rows."""
 
     def __init__(self, settings: ForestSettings, data: Dataset, weights: Floats) -> None:
-        self.data, self.X, self.weights = data, frozen(data.matrix), weights
-        self.targets = _tree_targets(data, settings.entropy)
-        self.width = self.targets.shape[1]
+        self.data, self.X = data, frozen(data.matrix)
+        # Gains hold fourth powers of the weights. Scaling by a power of two rounds nothing.
+        self.weights = frozen(np.ldexp(weights, 1 - math.frexp(weights.max())[1]))
+        self.criterion, self.width = VARIANCE, data.targets.shape[1]
+        if data.classes is not None and (len(data.classes) != 2 or settings.entropy):
+            self.criterion, self.width = ENTROPY if settings.entropy else GINI, len(data.classes)
         # The kernel sums impurities over its columns: half of Gini's, or those of all outputs.
         scale = self.width if data.classes is None else self.width / len(data.classes)
         shape = settings.shape._replace(min_gain=settings.shape.min_gain * scale)
@@ -80,19 +91,26 @@ class ForestGrower:
         leaves, n_features = settings.shape.most_leaves(size), self.X.shape[1]
         tree_bytes = node_bytes(leaves, self.width) + 4 * size + 8 * n_features
         set_bytes = n_trees * tree_bytes + 2 * size * n_features
+        tried = settings.shape.max_features + 1
+        sorts_in_nodes = not settings.max_bins and n_features > _NODE_SORT_COST * tried
         for chosen in chunks(len(seeds), set_bytes, team if n_trees < team else 1):
             own = select_sets(sets, chosen)
-            samples = sorted_samples(self.data, self.X, self.targets, self.weights, own, n_trees)
+            samples = sorted_samples(
+                self.data, self.X, self.data.targets, self.weights, own, n_trees
+            )
             limits, own_seeds = (
                 settings.shape.limits(set_sizes(own)),
                 frozen(seeds[chosen], np.int64),
             )
+            ranks = _ranks(samples) if sorts_in_nodes else np.empty((0, 0), np.uint32)
             for numbers in chunks(n_trees, tree_bytes * len(limits), 2 * team):
                 draws = np.empty((0, 0, 0), np.int32)
                 if settings.bootstrap:
                     draws = count_bags(own, self.weights, settings.max_samples, own_seeds, numbers)
                 bins = int(settings.max_bins or 0)
-                planting = Planting(limits, own_seeds, numbers.start, draws, bins, settings.entropy)
+                planting = Planting(
+                    limits, own_seeds, numbers.start, draws, bins, self.criterion, ranks
+                )
                 trees = empty_trees(len(limits), numbers.stop - numbers.start, leaves, self.width)
                 gains = np.zeros((trees.roots.size, n_features))
                 seconds = 3e-9 * gains.size * size * math.log2(2 * leaves)

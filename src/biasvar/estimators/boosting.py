@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -22,19 +22,18 @@ from biasvar.engine.tree_rows import (
 from biasvar.estimators.ensemble import (
     Ensemble,
     ProbableClass,
-    check_count_or_share,
     check_optional,
     class_weighted,
 )
 from biasvar.inputs import as_seed, check_choice, check_number
 from biasvar.kernels.arrays import Floats, frozen
+from biasvar.kernels.losses import HUBER, LOG, SQUARED, Loss
 from biasvar.kernels.trees.bins import MAX_BINS
 
 
 @dataclass(eq=False, repr=False)
 class _Boosting(Ensemble):
     _shared_parameters = ("max_iter",)
-    _loss: ClassVar[str] = "squared_error"
 
     loss: str = "squared_error"
     _: KW_ONLY
@@ -52,8 +51,10 @@ class _Boosting(Ensemble):
     tol: float = 1e-7
     random_state: Any = None
 
+    def _checked_loss(self) -> Loss:
+        raise NotImplementedError
+
     def _booster(self, data: Dataset) -> Booster:
-        check_choice("loss", self.loss, [self._loss])
         check_number("learning_rate", self.learning_rate, above=0)
         check_optional("max_leaf_nodes", self.max_leaf_nodes, at_least=2)
         check_optional("max_depth", self.max_depth, at_least=1)
@@ -62,13 +63,16 @@ class _Boosting(Ensemble):
         check_number("max_features", self.max_features, above=0, at_most=1)
         check_number("max_bins", self.max_bins, at_least=2, at_most=MAX_BINS, whole=True)
         check_choice("early_stopping", self.early_stopping, ["auto", True, False])
-        if self.validation_fraction is not None:
-            check_count_or_share("validation_fraction", self.validation_fraction)
+        if isinstance(self.validation_fraction, float):
+            check_number("validation_fraction", self.validation_fraction, above=0, below=1)
+        else:
+            check_optional("validation_fraction", self.validation_fraction, at_least=1)
         check_number("n_iter_no_change", self.n_iter_no_change, at_least=1, whole=True)
         check_number("tol", self.tol, at_least=0)
         tried = math.ceil(self.max_features * data.matrix.shape[1])
         settings = BoostingSettings(
             Shape(self.max_depth, self.max_leaf_nodes, self.min_samples_leaf, tried),
+            self._checked_loss(),
             self.learning_rate,
             self.l2_regularization,
             self.max_bins,
@@ -118,12 +122,13 @@ def _squeezed(raw: Floats) -> Floats:
     return raw[:, 0] if raw.shape[1] == 1 else raw
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class HistGradientBoostingRegressor(RegressorMixin, _Boosting):
     """Gradient-boosted regression trees, split between the bins of each column.
 
     Parameters
     ----------
-    loss : "squared_error"
+    loss : "squared_error", or "huber", which is linear for errors larger than `epsilon`.
     learning_rate : the factor by which each tree's Newton step is shrunk.
     max_iter : the most rounds.
     max_leaf_nodes : the most leaves in a tree, or None. The best splits are made first.
@@ -137,7 +142,20 @@ class HistGradientBoostingRegressor(RegressorMixin, _Boosting):
         watches the training loss.
     n_iter_no_change, tol : stop once this many rounds have not lowered the loss by `tol`.
     random_state : seeds the held-out rows and the columns tried.
+    epsilon : where the Huber loss turns linear, in the units of y.
     """
+
+    epsilon: float = 1.0
+
+    def _checked_loss(self) -> Loss:
+        check_choice("loss", self.loss, ["squared_error", "huber"])
+        check_number("epsilon", self.epsilon, above=0)
+        if self.learning_rate > 2:
+            raise ValueError(
+                f"learning_rate={self.learning_rate} would make each round's errors larger than "
+                "the last. Use a value of 1 or less."
+            )
+        return Loss(HUBER if self.loss == "huber" else SQUARED, float(self.epsilon))
 
     def predict(self, X: Any) -> Floats:
         """Return the prediction after the last round."""
@@ -160,11 +178,13 @@ class HistGradientBoostingClassifier(ProbableClass, _Boosting):
     The others are those of `HistGradientBoostingRegressor`.
     """
 
-    _loss = "log_loss"
-
     loss: str = "log_loss"
     _: KW_ONLY
     class_weight: Any = None
+
+    def _checked_loss(self) -> Loss:
+        check_choice("loss", self.loss, ["log_loss"])
+        return Loss(LOG)
 
     def decision_function(self, X: Any) -> Floats:
         """Return the log-odds of the second class, or a raw score for each of more classes."""

@@ -1,17 +1,18 @@
 """Gradient boosting: each round grows one tree per output on the loss's slopes and curvatures."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, kernel, uncounted
-from biasvar.kernels.losses import Loss, loss_curvature, loss_slope, loss_value, softmax
+from biasvar.kernels.losses import HUBER, Loss, loss_curvature, loss_slope, loss_value, softmax
 from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.rows import RowSets
 from biasvar.kernels.streams import stream
 from biasvar.kernels.trees.bins import Bins
+from biasvar.kernels.trees.bundles import FEW_BINS, Bundles
 from biasvar.kernels.trees.columns import Samples
 from biasvar.kernels.trees.grower import (
     LEAF,
@@ -23,13 +24,19 @@ from biasvar.kernels.trees.grower import (
     offer,
     plant,
 )
-from biasvar.kernels.trees.histograms import SUM_BITS, Binned, Steps, gather, search, tally_shard
-from biasvar.kernels.trees.prediction import BLOCK_ROWS, add_tree
+from biasvar.kernels.trees.histograms import (
+    SUM_BITS,
+    Binned,
+    Steps,
+    gather,
+    search,
+    share_sums,
+    tally_shard,
+)
+from biasvar.kernels.trees.prediction import BLOCK_ROWS, add_leaves, walk
 
 # Less work than this, in rows × columns, is not worth waking a second thread.
 _PARALLEL_CELLS = 16_000
-# Per unit of mean weight. It stops Newton steps from exploding where the loss is flat.
-_MIN_CURVATURE = 1e-3
 
 
 class Schedule(NamedTuple):
@@ -38,6 +45,7 @@ class Schedule(NamedTuple):
     loss: Loss  # With more than one output it is the multinomial loss instead.
     learning_rate: float
     l2: float
+    min_curvature: float  # In a leaf, per unit of mean weight.
     patience: int
     tolerance: float
     n_slots: int  # The most leaves that a tree can have.
@@ -92,6 +100,9 @@ def _score_block(block: int, scored: _Scored, loss: Loss, wants_value: bool) -> 
             else:
                 slope = slopes[place, k] - (targets[row, 0] == k)
             curvature = weights[row] * loss_curvature(loss, slope)
+            if loss.kind == HUBER and curvature == 0.0:
+                # Newton's step is infinite on a straight line, so take the parabola that bounds it.
+                curvature = weights[row] * slope / (raw[place, 0] - targets[row, 0])
             slopes[place, k], curvatures[place, k] = weights[row] * slope, curvature
             slope_sum += abs(weights[row] * slope)
             curvature_sum += curvature
@@ -123,7 +134,7 @@ def _finish_shard(
         value = values[growth.leaves[slot].node, 0]
         rows = data.order[0, data.ranges[shard, 2 * slot] : data.ranges[shard, 2 * slot + 1]]
         for place in range(len(rows)):
-            raw[np.uint64(rows[place]), np.uint64(k)] += value
+            raw[rows[place], np.uint64(k)] += value
 
 
 @uncounted
@@ -165,8 +176,62 @@ def _watch_block(
     """Add the last round's trees to a block of watched rows."""
     start, stop = block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS
     for k in range(len(roots)):
-        room = work[2 * block : 2 * block + 2]
-        add_tree(X, held.rows[start:stop], trees, roots[k], room, held.raw[start:stop], k)
+        reached, root = work[2 * block], roots[k]
+        walk(X, held.rows[start:stop], trees.nodes[root:], reached, work[2 * block + 1])
+        add_leaves(trees.values[root:], reached, held.raw[start:stop], k)
+
+
+@uncounted
+def _grow(
+    team: Team,
+    data: Binned,
+    edges: Floats,
+    growth: Growth,
+    limits: Any,
+    steps: Steps,
+    free: Ints,
+    rate: float,
+    values: Floats,
+) -> None:
+    """Grow a planted tree, whose values are `rate` × slope / curvature.
+
+    `free` is room for a stack of the histograms that are not in use.
+    """
+    leaves, n_free = growth.leaves, len(free)
+    for place in range(n_free):
+        free[place] = 2 * place
+    kept = added = np.int64(0)
+    while kept >= 0 and not stopped(team):
+        large, small = leaves[kept], leaves[added]
+        goes_on = added == 0 or may_split(growth, large, limits)
+        work = large.count + goes_on * small.count * (len(data.bundle_starts) - 1)
+        sharers = team if work > _PARALLEL_CELLS else alone(team)
+        for_each(sharers, tally_shard, team.size, (data, leaves, kept, added, goes_on))
+        n_free -= 1
+        small.start = free[n_free]
+        if goes_on:
+            gather(data, small.start, large.start)
+        if added:
+            share_sums(large, small)
+        else:
+            small.slope = data.pool[small.start, -1]
+            small.curvature = data.pool[small.start + 1, -1] >> data.count_bits
+        for child in range(1 + (added > 0)):
+            slot = added if child else kept
+            leaf = leaves[slot]
+            is_curved = leaf.curvature >= steps.min_curvature
+            values[leaf.node, 0] = (
+                rate * leaf.slope / (leaf.curvature + steps.l2) if is_curved else 0.0
+            )
+            leaf.gain = 0.0
+            if may_split(growth, leaf, limits):
+                search(data, edges, leaf, limits, steps)
+            if leaf.gain > 0.0:
+                offer(growth, slot, limits)
+            else:
+                free[n_free] = leaf.start
+                n_free += 1
+        kept, added = branch(growth, limits)
 
 
 @helper
@@ -176,6 +241,7 @@ def _boost_set(
     first_set: int,
     samples: Samples,
     bins: Bins,
+    bundles: Bundles,
     schedule: Schedule,
     watch: Watch,
     trees: Trees,
@@ -195,20 +261,21 @@ def _boost_set(
     cell_starts[0] = 0
     for feature in range(n_features):
         cell_starts[feature + 1] = cell_starts[feature] + bins.n_bins[group, feature] + 1
-    codes = np.empty((n_rows, n_features), np.uint8)
-    for row in range(n_rows):
-        for feature in range(n_features):
-            codes[row, feature] = bins.codes[feature, first + row]
+    bundle_starts = bundles.starts[group, : bundles.counts[group] + 1]
     count_bits = math.frexp(float(n_rows))[1] + 0
     data = Binned(
         bins.codes,
         first,
-        codes,
+        bundles.codes[first * n_features :],
+        bundle_starts,
+        bundles.homes[group],
+        bundles.bin_of_cell[group],
         cell_starts,
         np.empty((n_rows, 2), np.int64),
-        np.empty((2, n_rows), np.int64),
+        np.empty((2, n_rows), np.uint32),
         np.empty((team.size, 2 * schedule.n_slots), np.int64),
-        np.empty((team.size, 2 * cell_starts[n_features]), np.int64),
+        # A column that shares a bundle is unpacked after the last one.
+        np.empty((team.size, 2 * (bundle_starts[-1] + FEW_BINS)), np.int64),
         np.empty((2 * schedule.n_histograms, cell_starts[n_features]), np.int64),
         count_bits,
     )
@@ -216,7 +283,6 @@ def _boost_set(
     leaves, heap = np.empty(schedule.n_slots, LEAF), np.empty(schedule.n_slots, np.int64)
     tally, free = np.empty(2, np.int64), np.empty(schedule.n_histograms, np.int64)
     work = np.empty((2 * len(held.sums), BLOCK_ROWS), np.int64)
-    state = stream(schedule.seeds[group], np.int64(0))
 
     for stage in range(len(losses)):
         if len(held.rows):
@@ -237,48 +303,28 @@ def _boost_set(
         for k in range(n_outputs):
             slope_scale = _scale_below(_column_sum(train.sums, 2 * k + 1), np.int64(SUM_BITS))
             scale = _scale_below(_column_sum(train.sums, 2 * k + 2), curvature_bits)
-            steps = Steps(schedule.l2 * scale, _MIN_CURVATURE * weight / n_rows * scale)
+            steps = Steps(
+                schedule.l2 * scale, 1.0 + schedule.min_curvature * weight / n_rows * scale
+            )
             for_each(team, _start_shard, team.size, (data, train, k, slope_scale, scale))
             root = trees.roots[group, stage * n_outputs + k]
             growth, values = Growth(trees.nodes[root:], leaves, heap, tally), trees.values[root:]
-            plant(growth, n_rows)
-            n_free = len(free)
-            for place in range(n_free):
-                free[place] = 2 * place
-            kept = added = np.int64(0)
-            while kept >= 0 and not stopped(team):
-                is_large = (leaves[kept].count + 3 * leaves[added].count * n_features) > (
-                    3 * _PARALLEL_CELLS
-                )
-                helpers = team if is_large else alone(team)
-                for_each(helpers, tally_shard, team.size, (data, leaves, kept, added))
-                n_free -= 1
-                leaves[added].start = free[n_free]
-                gather(data, leaves[added].start, leaves[kept].start)
-                for child in range(1 + (added > 0)):
-                    slot = added if child else kept
-                    leaf = leaves[slot]
-                    slope = data.pool[leaf.start, -1] / slope_scale
-                    curvature = data.pool[leaf.start + 1, -1] >> count_bits
-                    step = -slope * scale / (curvature + steps.l2)
-                    is_curved = curvature >= steps.min_curvature
-                    values[leaf.node, 0] = schedule.learning_rate * step if is_curved else 0.0
-                    leaf.gain = 0.0
-                    if may_split(growth, leaf, limits):
-                        state = search(data, bins.edges[group], leaf, limits, steps, state)
-                    if leaf.gain > 0.0:
-                        offer(growth, slot, limits)
-                    else:
-                        free[n_free] = leaf.start
-                        n_free += 1
-                kept, added = branch(growth, limits)
+            plant(growth, n_rows, stream(schedule.seeds[group], stage * n_outputs + k))
+            rate = -schedule.learning_rate * scale / slope_scale
+            _grow(team, data, bins.edges[group], growth, limits, steps, free, rate, values)
             for_each(team, _finish_shard, team.size, (data, growth, values, train.raw, k))
             trees.sizes[group, stage * n_outputs + k] = 2 * tally[N_LEAVES] - 1
 
 
 @kernel
 def boost(
-    team: Team, samples: Samples, bins: Bins, schedule: Schedule, watch: Watch, trees: Trees
+    team: Team,
+    samples: Samples,
+    bins: Bins,
+    bundles: Bundles,
+    schedule: Schedule,
+    watch: Watch,
+    trees: Trees,
 ) -> None:
     """Fill in one boosted model for each set. The trees of a round lie side by side."""
     n_sets = len(trees.roots)
@@ -289,5 +335,7 @@ def boost(
     while done < n_sets:
         count = n_sets - shared - done if done < n_sets - shared else 1
         inner = team if count == 1 else alone(team)
-        for_each(team, _boost_set, count, (inner, done, samples, bins, schedule, watch, trees))
+        for_each(
+            team, _boost_set, count, (inner, done, samples, bins, bundles, schedule, watch, trees)
+        )
         done += count

@@ -14,6 +14,8 @@ from biasvar.kernels.rows import RowSets
 RANK_SHIFT = 32
 ROW_MASK = 2**RANK_SHIFT - 1
 MISSING_RANK = 2**31 - 1
+RADIX = 256
+_FEW_ENTRIES = 48
 
 
 class Samples(NamedTuple):
@@ -73,6 +75,40 @@ def select_entries(column: Ints, counts: Ints, max_bins: int, out: Ints) -> int:
         filled += counts[row]
         out[place] = current << RANK_SHIFT | row
     return size
+
+
+@uncounted
+def sort_by_rank(entries: Ints, ranks: np.ndarray, spare: Ints) -> None:
+    """Give entries their rows' ranks, and sort them. `spare` needs RADIX more places than they."""
+    size, any_bits, all_bits = len(entries), 0, -1
+    for place in range(size):
+        row = entries[place] & ROW_MASK
+        entries[place] = spare[place] = entry = np.int64(ranks[row]) << RANK_SHIFT | row
+        any_bits, all_bits = any_bits | entry, all_bits & entry
+    varying = (any_bits ^ all_bits) >> RANK_SHIFT
+    if varying and size <= _FEW_ENTRIES:
+        # Counting the smaller entries takes more steps than inserting, but none is a branch.
+        for place in range(size):
+            smaller = 0
+            for other in range(size):
+                smaller += spare[other] < spare[place]
+            entries[np.uint64(smaller)] = spare[place]
+        return
+    starts, shift = spare[size:], RANK_SHIFT
+    while varying:
+        for digit in range(RADIX):
+            starts[digit] = 0
+        for place in range(size):
+            spare[place] = entry = entries[place]
+            starts[entry >> shift & RADIX - 1] += 1
+        total = 0
+        for digit in range(RADIX):
+            starts[digit], total = total, total + starts[digit]
+        for place in range(size):
+            digit = spare[place] >> shift & RADIX - 1
+            entries[np.uint64(starts[digit])] = spare[place]
+            starts[digit] += 1
+        varying, shift = varying >> 8, shift + 8
 
 
 @uncounted

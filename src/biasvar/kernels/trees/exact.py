@@ -1,7 +1,8 @@
-"""The exact search: every column stays sorted within each leaf, so no node sorts or bins anything.
+"""The exact search, which scans a leaf's rows in the order of each column.
 
-A leaf costs time in proportion to its rows, however few. A column that is constant in a leaf is
-skipped from then on, which is what keeps one-hot columns cheap.
+Every column stays sorted within each leaf, so a leaf costs time in proportion to its rows, however
+few. A column that is constant in a leaf is skipped from then on, which keeps one-hot columns cheap.
+If a node tries only a few of many columns, it sorts those instead.
 """
 
 import math
@@ -10,14 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.compiling import exact_helper, uncounted
+from biasvar.kernels.compiling import exact_helper, inlined, uncounted
 from biasvar.kernels.streams import draw_below
-from biasvar.kernels.trees.columns import MISSING_RANK, RANK_SHIFT, ROW_MASK, threshold_between
+from biasvar.kernels.trees.columns import (
+    MISSING_RANK,
+    RANK_SHIFT,
+    ROW_MASK,
+    sort_by_rank,
+    threshold_between,
+)
 from biasvar.kernels.trees.grower import NO_SPLIT
 
 # A split must win by this share of the leaf's impurity, so that rounding does not decide ties.
 TIE = 1e-11
 WEIGHT, COUNT, SUMS = range(3)
+# Gini impurity of two classes is twice the variance of their codes, so it runs as VARIANCE.
+VARIANCE, GINI, ENTROPY = range(3)
 
 
 class Sorted(NamedTuple):
@@ -25,16 +34,18 @@ class Sorted(NamedTuple):
 
     X: Floats
     targets: Floats
-    lists: Ints  # Columns × entries. Each leaf owns the same range of every column.
-    terms: Floats  # Rows × (weight, count, then a weighted target for each column of targets).
-    sums: Floats  # The same layout, twice: totals of a leaf, and of a left child.
+    criterion: int
+    ranks: np.ndarray  # Columns × rows of all sets, if nodes sort for themselves; or else empty.
+    first: int  # Where this set starts in `ranks`.
+    lists: Ints  # Columns (or one line) × entries. Each leaf owns the same range of every line.
+    terms: Floats  # Rows × (weight, count, then the class or each weighted, centred target).
+    sums: Floats  # A leaf and a left child × (weight, count, then each class or target).
     features: Ints
     goes_right: np.ndarray
     spare: Ints
-    entropy: bool
 
 
-@uncounted
+@inlined
 def _x_log_x(x: float) -> float:
     return x * math.log2(x) if x > 0.0 else 0.0
 
@@ -48,13 +59,27 @@ def _centred(target: float, origin: float, shift: float) -> float:
 @uncounted
 def summarise(data: Sorted, leaf: Any, value: Floats) -> float:
     """Fill in a leaf's value and its rows' terms, and return its impurity times its weight."""
-    targets, terms, totals = data.targets, data.terms, data.sums[0]
+    targets, terms, sums = data.targets, data.terms, data.sums
     # The parent's split column is sure to list the leaf's rows; a constant one is out of date.
-    entries = data.lists[leaf.feature, leaf.start : leaf.stop]
-    impurity = 0.0
+    entries = data.lists[0 if len(data.ranks) else leaf.feature, leaf.start : leaf.stop]
+    impurity = weight = 0.0
+    for k in range(sums.shape[1]):
+        sums[0, k] = 0.0
+    if data.criterion != VARIANCE:
+        for place in range(len(entries)):
+            row = entries[place] & ROW_MASK
+            terms[row, SUMS] = SUMS + targets[row, 0]
+            sums[0, int(terms[row, SUMS])] += terms[row, WEIGHT]
+        for k in range(len(value)):
+            weight += sums[0, SUMS + k]
+        for k in range(len(value)):
+            value[k] = share = sums[0, SUMS + k] / weight
+            impurity += share * (1.0 - share) if data.criterion == GINI else -_x_log_x(share)
+        sums[0, WEIGHT] = weight
+        return impurity * weight
     for k in range(len(value)):
         origin = targets[entries[0] & ROW_MASK, k]
-        weight = plain = shifted = squares = 0.0
+        weight = plain = shifted = 0.0
         for place in range(len(entries)):
             row = entries[place] & ROW_MASK
             weight += terms[row, WEIGHT]
@@ -63,46 +88,112 @@ def summarise(data: Sorted, leaf: Any, value: Floats) -> float:
         shift = shifted / weight
         for place in range(len(entries)):
             row = entries[place] & ROW_MASK
-            term = targets[row, k] if data.entropy else _centred(targets[row, k], origin, shift)
+            term = _centred(targets[row, k], origin, shift)
             terms[row, SUMS + k] = terms[row, WEIGHT] * term
-            squares += terms[row, SUMS + k] * term
+            impurity += terms[row, WEIGHT] * term * term
         value[k] = origin if shifted == 0.0 else plain / weight
-        totals[WEIGHT], totals[SUMS + k] = weight, plain
-        impurity += -weight * _x_log_x(value[k]) if data.entropy else squares
+    sums[0, WEIGHT] = weight
     return impurity
 
 
-@uncounted
-def _gain(data: Sorted, impurity: float) -> float:
-    """Return the fall in impurity from the left child in `sums`, for any number of targets."""
-    sums = data.sums
-    left, right = sums[1, WEIGHT], sums[0, WEIGHT] - sums[1, WEIGHT]
-    total = 0.0
-    if data.entropy:
+@inlined
+def _move_left(terms: Floats, row: int, by_class: bool, sums: Floats) -> None:
+    for k in range(SUMS if by_class else terms.shape[1]):
+        sums[1, k] += terms[row, k]
+    if by_class:
+        sums[1, int(terms[row, SUMS])] += terms[row, WEIGHT]
+
+
+@inlined
+def _gain(sums: Floats, criterion: int, impurity: float) -> float:
+    """Return the fall in impurity if the left child is the one in `sums`."""
+    whole, left, total = sums[0, WEIGHT], sums[1, WEIGHT], 0.0
+    if criterion == ENTROPY:
         for k in range(SUMS, sums.shape[1]):
             total += _x_log_x(sums[1, k]) + _x_log_x(sums[0, k] - sums[1, k])
-        return impurity + total - _x_log_x(left) - _x_log_x(right)
+        return impurity + total - _x_log_x(left) - _x_log_x(whole - left)
     for k in range(SUMS, sums.shape[1]):
-        total += sums[1, k] * sums[1, k]
-    return total * sums[0, WEIGHT] / (left * right)
+        excess = sums[1, k] * whole - sums[0, k] * left
+        total += excess * excess
+    return total / (whole * left * (whole - left))
+
+
+@inlined
+def _run_values(
+    entries: Ints, place: int, end: int, terms: Floats, sums: Floats, bar: float
+) -> int:
+    """Move rows left until a split beats the bar. Return the next place, or 0 if none does."""
+    whole, weight, count, centred = sums[0, WEIGHT], sums[1, WEIGHT], sums[1, COUNT], sums[1, SUMS]
+    for last in range(np.uint64(place), np.uint64(end)):
+        row = entries[last] & ROW_MASK
+        weight += terms[row, WEIGHT]
+        count += terms[row, COUNT]
+        centred += terms[row, SUMS]
+        wins = centred * centred * whole > bar * weight * (whole - weight)
+        if wins & ((entries[last] ^ entries[last + np.uint64(1)]) > ROW_MASK):
+            sums[1, WEIGHT], sums[1, COUNT], sums[1, SUMS] = weight, count, centred
+            return np.int64(last) + 1
+    return 0
+
+
+@inlined
+def _run_classes(
+    entries: Ints, place: int, end: int, terms: Floats, sums: Floats, bar: float
+) -> int:
+    """Like `_run_values`, for Gini impurity. A row changes one class, however many there are."""
+    whole, weight, count = sums[0, WEIGHT], sums[1, WEIGHT], sums[1, COUNT]
+    left_squares = right_squares = squares = 0.0
+    for k in range(SUMS, sums.shape[1]):
+        left_squares += sums[1, k] * sums[1, k]
+        right_squares += (sums[0, k] - sums[1, k]) * (sums[0, k] - sums[1, k])
+        squares += sums[0, k] * sums[0, k]
+    needed = bar + squares / whole
+    for last in range(np.uint64(place), np.uint64(end)):
+        row = entries[last] & ROW_MASK
+        own, label = terms[row, WEIGHT], np.uint64(int(terms[row, SUMS]))
+        step = own * (2.0 * sums[1, label] + own)
+        left_squares += step
+        right_squares += step - 2.0 * own * sums[0, label]
+        sums[1, label] += own
+        weight += own
+        count += terms[row, COUNT]
+        right = whole - weight
+        wins = left_squares * right + right_squares * weight > needed * weight * right
+        if wins & ((entries[last] ^ entries[last + np.uint64(1)]) > ROW_MASK):
+            sums[1, WEIGHT], sums[1, COUNT] = weight, count
+            return np.int64(last) + 1
+    return 0
 
 
 @uncounted
-def search(
-    data: Sorted, leaf: Any, limits: Any, impurity: float, min_weight: float, state: np.uint64
-) -> np.uint64:
-    """Record a leaf's best split, trying columns in random order. Return the stream's state."""
-    terms, sums, features = data.terms, data.sums, data.features
-    width, total = terms.shape[1], sums[0, WEIGHT]
+def _in_order(data: Sorted, leaf: Any, feature: int) -> int:
+    """Return the line of `lists` that has a leaf's rows in the order of a column."""
+    if len(data.ranks) == 0:
+        return feature
+    sort_by_rank(
+        data.lists[0, leaf.start : leaf.stop], data.ranks[feature, data.first :], data.spare
+    )
+    return 0
+
+
+@uncounted
+def search(data: Sorted, leaf: Any, limits: Any, impurity: float, min_weight: float) -> None:
+    """Record a leaf's best split, trying columns in random order."""
+    terms, sums, features, criterion = data.terms, data.sums, data.features, data.criterion
+    whole, by_class, is_sorted = sums[0, WEIGHT], criterion != VARIANCE, len(data.ranks) == 0
     min_count, max_count = limits.min_leaf, leaf.count - limits.min_leaf
     leaf.gain, bar, any_varies = NO_SPLIT, -TIE * impurity, False
+    state = leaf.stream
+    for feature in range(len(features)):
+        features[feature] = feature
     for tried in range(len(features)):
         if (any_varies and tried >= limits.max_features) or bar > impurity:
             break
         state, ahead = draw_below(state, len(features) - tried)
         feature = features[tried + ahead]
         features[tried + ahead], features[tried] = features[tried], feature
-        entries = data.lists[feature, leaf.start : leaf.stop]
+        line = feature if is_sorted else _in_order(data, leaf, feature)
+        entries = data.lists[line, leaf.start : leaf.stop]
         size = present = len(entries)
         if entries[0] >> RANK_SHIFT == entries[size - 1] >> RANK_SHIFT:
             continue
@@ -111,40 +202,30 @@ def search(
             present -= 1
         # Missing values sort last, so they go right. A second pass starts with them on the left.
         for missing_left in range(1 + (present < size)):
-            for k in range(width):
+            for k in range(sums.shape[1]):
                 sums[1, k] = 0.0
             for place in range(present, size if missing_left else present):
-                for k in range(width):
-                    sums[1, k] += terms[entries[place] & ROW_MASK, k]
-            weight, count, centred = sums[1, WEIGHT], sums[1, COUNT], sums[1, SUMS]
-            place, end = 0, present - (missing_left | (present == size))
+                _move_left(terms, entries[place] & ROW_MASK, by_class, sums)
+            place, end = np.int64(0), present - (missing_left | (present == size))
             while place < end:
-                if width == SUMS + 1:
-                    # The hot loop: run to the next split that beats the bar, with no division.
-                    scaled_bar, wins = bar / total, False
-                    while place < end and not wins:
-                        entry = entries[np.uint64(place)]
-                        place += 1
-                        row = entry & ROW_MASK
-                        weight += terms[row, WEIGHT]
-                        count += terms[row, COUNT]
-                        centred += terms[row, SUMS]
-                        wins = (centred * centred > scaled_bar * weight * (total - weight)) & (
-                            (entry ^ entries[np.uint64(place)]) > ROW_MASK
-                        )
-                    if not wins:
-                        break
-                    gain = centred * centred * total / (weight * (total - weight))
+                if criterion == VARIANCE and terms.shape[1] == SUMS + 1:
+                    place = _run_values(entries, place, end, terms, sums, bar)
+                elif criterion == GINI:
+                    place = _run_classes(entries, place, end, terms, sums, bar)
                 else:
-                    entry = entries[place]
+                    _move_left(terms, entries[place] & ROW_MASK, by_class, sums)
                     place += 1
-                    for k in range(width):
-                        sums[1, k] += terms[entry & ROW_MASK, k]
-                    if (entry ^ entries[place]) <= ROW_MASK:
+                    if (entries[place - 1] ^ entries[place]) <= ROW_MASK:
                         continue
-                    weight, count, gain = sums[1, WEIGHT], sums[1, COUNT], _gain(data, impurity)
+                if place == 0:
+                    break
+                weight, count, gain = (
+                    sums[1, WEIGHT],
+                    sums[1, COUNT],
+                    _gain(sums, criterion, impurity),
+                )
                 is_heavy = (
-                    (weight >= min_weight) & (total - weight >= min_weight) & (weight < total)
+                    (weight >= min_weight) & (whole - weight >= min_weight) & (weight < whole)
                 )
                 if (gain > bar) & (count >= min_count) & (count <= max_count) & is_heavy:
                     bar = gain + TIE * impurity
@@ -153,24 +234,24 @@ def search(
                     is_right_larger = 2 * count <= leaf.count
                     leaf.missing_right = missing_left == 0 if present < size else is_right_larger
     if leaf.gain != NO_SPLIT:
-        low = data.lists[leaf.feature, leaf.start + leaf.cut] & ROW_MASK
-        high = data.lists[leaf.feature, leaf.start + leaf.cut + 1] & ROW_MASK
+        line = _in_order(data, leaf, leaf.feature)
+        low = data.lists[line, leaf.start + leaf.cut] & ROW_MASK
+        high = data.lists[line, leaf.start + leaf.cut + 1] & ROW_MASK
         leaf.threshold = threshold_between(data.X[low, leaf.feature], data.X[high, leaf.feature])
-    return state
 
 
 @uncounted
 def divide(data: Sorted, large: Any, small: Any, all_columns: bool) -> None:
     """Share a leaf's rows between its children, in order, in every column or the split's alone."""
     goes_right, spare, start, stop = data.goes_right, data.spare, large.start, large.stop
-    entries, middle = data.lists[large.feature, start:stop], stop
+    line = 0 if len(data.ranks) else large.feature
+    entries, middle = data.lists[line, start:stop], stop
     for place in range(len(entries)):
         is_placed = (entries[place] >> RANK_SHIFT != MISSING_RANK) | (large.missing_right != 0)
         goes_right[entries[place] & ROW_MASK] = (place > large.cut) & is_placed
         middle -= (place > large.cut) & is_placed
-    first, last = (0, len(data.lists)) if all_columns else (large.feature, large.feature + 1)
-    for feature in range(first, last):
-        entries = data.lists[feature, start:stop]
+    for other in range(0 if all_columns else line, len(data.lists) if all_columns else line + 1):
+        entries = data.lists[other, start:stop]
         if (entries[0] ^ entries[len(entries) - 1]) <= ROW_MASK:
             continue
         n_right = np.uint64(0)

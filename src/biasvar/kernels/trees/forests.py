@@ -8,7 +8,7 @@ from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.parallel import Team, for_each, stopped
 from biasvar.kernels.streams import stream
-from biasvar.kernels.trees.columns import Samples, select_entries
+from biasvar.kernels.trees.columns import RADIX, Samples, select_entries
 from biasvar.kernels.trees.exact import COUNT, SUMS, TIE, WEIGHT, Sorted, divide, search, summarise
 from biasvar.kernels.trees.grower import (
     LEAF,
@@ -31,7 +31,8 @@ class Planting(NamedTuple):
     # Sets × trees × the set's rows: how often each was drawn. If empty, rows keep their weights.
     draws: np.ndarray
     max_bins: int  # 0 for no limit.
-    entropy: bool
+    criterion: int
+    ranks: np.ndarray  # Columns × rows, if each node is to sort the columns that it tries.
 
 
 @helper
@@ -61,24 +62,25 @@ def _grow_tree(
     data = Sorted(
         samples.X[first:last],
         samples.targets[first:last],
-        np.empty((n_features, size + 1), np.int64),
+        planting.criterion,
+        planting.ranks,
+        first,
+        np.empty((1 if len(planting.ranks) else n_features, size + 1), np.int64),
         terms,
-        np.empty((2, width), np.float64),
+        np.empty((2, SUMS + trees.values.shape[1]), np.float64),
         np.empty(n_features, np.int64),
         np.empty(last - first, np.uint8),
-        np.empty(size, np.int64),
-        planting.entropy,
+        np.empty(size + RADIX, np.int64),
     )
-    for feature in range(n_features):
-        data.features[feature] = feature
-        column = samples.entries[feature, first:last]
-        select_entries(column, counts, planting.max_bins, data.lists[feature])
+    for line in range(len(data.lists)):
+        select_entries(
+            samples.entries[line, first:last], counts, planting.max_bins, data.lists[line]
+        )
 
     leaves = np.empty(size, LEAF)
     growth = Growth(trees.nodes[root:], leaves, np.empty(size, np.int64), np.empty(2, np.int64))
-    plant(growth, count)
+    plant(growth, count, stream(planting.seeds[group], 2 * (planting.first_tree + tree)))
     leaves[0].start, leaves[0].stop = 0, size
-    state = stream(planting.seeds[group], 2 * (planting.first_tree + tree))
     min_weight = limits.min_weight_share * total_weight * (1.0 - TIE)
     kept = added = np.int64(0)
     while not stopped(team):
@@ -87,7 +89,7 @@ def _grow_tree(
             leaf = leaves[slot]
             impurity = summarise(data, leaf, trees.values[root + leaf.node])
             if impurity > 0.0 and may_split(growth, leaf, limits):
-                state = search(data, leaf, limits, impurity, min_weight, state)
+                search(data, leaf, limits, impurity, min_weight)
                 if leaf.gain >= limits.min_gain_share * total_weight * (1.0 - TIE):
                     offer(growth, slot, limits)
         kept, added = branch(growth, limits)

@@ -10,6 +10,7 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import exact_helper, uncounted
+from biasvar.kernels.streams import stream
 
 NO_SPLIT = -1.0
 UNLIMITED = 2**31 - 1
@@ -41,6 +42,8 @@ LEAF = np.dtype(
         ("count", "i8"),
         ("is_left", "i8"),
         ("priority", "f8"),
+        # Its random stream depends on its path alone, and not on the order of growth.
+        ("stream", "u8"),
         # Its best split.
         ("gain", "f8"),
         ("feature", "i8"),
@@ -51,6 +54,11 @@ LEAF = np.dtype(
         # Where the search keeps its rows or its histogram.
         ("start", "i8"),
         ("stop", "i8"),
+        # For boosting: its sums, and those of its left child.
+        ("slope", "i8"),
+        ("curvature", "i8"),
+        ("left_slope", "i8"),
+        ("left_curvature", "i8"),
     ]
 )
 
@@ -77,11 +85,11 @@ N_LEAVES, N_WAITING = range(2)
 
 
 @uncounted
-def plant(growth: Growth, count: int) -> None:
+def plant(growth: Growth, count: int, state: np.uint64) -> None:
     """Start a tree whose only leaf holds this many samples."""
     root = growth.leaves[0]
     root.node = root.depth = root.feature = 0
-    root.count = count
+    root.count, root.stream = count, state
     growth.nodes[0].left = 0
     growth.tally[N_LEAVES] = 1
     growth.tally[N_WAITING] = 0
@@ -150,4 +158,6 @@ def branch(growth: Growth, limits: Any) -> tuple[int, int]:
     large.node, small.node = left + small.is_left, left + large.is_left
     large.depth = small.depth = large.depth + 1
     small.feature = large.feature
+    small.stream = stream(large.stream, small.is_left)
+    large.stream = stream(large.stream, large.is_left)
     return kept, added

@@ -31,12 +31,15 @@ class Binned(NamedTuple):
 
     columns: np.ndarray  # Columns × rows of all sets.
     first: int  # Where this set starts in `columns`.
-    codes: np.ndarray  # Rows × columns.
+    codes: np.ndarray  # Rows × bundles, flat.
+    bundle_starts: Ints  # Where each bundle's cells start in a tally, and where the last ends.
+    homes: Ints
+    bin_of_cell: np.ndarray
     cell_starts: Ints  # Where each column's bins start in a histogram, and where the last ends.
     pairs: Ints  # Rows × (slope, curvature and count).
-    order: Ints  # The rows, leaf by leaf within each shard; then as much spare room.
+    order: np.ndarray  # The rows, leaf by leaf within each shard; then as much spare room.
     ranges: Ints  # Shards × (start, stop for each leaf).
-    tallies: Ints  # Shards × (slope, curvature and count for each cell).
+    tallies: Ints  # Shards × (slope, curvature and count for each cell of each bundle).
     # Histograms, cumulative within each column: a line of slopes, then one of curvatures.
     pool: Ints
     count_bits: int
@@ -84,8 +87,13 @@ def _bits(typing_context: Any, value: Any) -> Any:
 
 
 @uncounted
-def tally_shard(shard: int, data: Binned, leaves: np.ndarray, kept: int, added: int) -> None:
-    """Divide a shard's rows between two new leaves and tally the smaller one, or else the root."""
+def tally_shard(
+    shard: int, data: Binned, leaves: np.ndarray, kept: int, added: int, counts: bool
+) -> None:
+    """Divide a shard's rows between two new leaves and tally the smaller if it `counts`.
+
+    Slot 0 as `added` is the root, which is only tallied.
+    """
     ranges, order = data.ranges[shard], data.order[0]
     if added:
         large, start, stop = leaves[kept], ranges[2 * kept], ranges[2 * kept + 1]
@@ -96,26 +104,34 @@ def tally_shard(shard: int, data: Binned, leaves: np.ndarray, kept: int, added: 
         small_is_left = large.is_left == 0
         for place in range(len(rows)):
             row = rows[place]
-            code = column[np.uint64(row)]
+            code = column[row]
             rows[np.uint64(place) - n_small] = spare[n_small] = row
             n_small += np.uint64(((code <= cut) | (code == missing_left)) == small_is_left)
         middle = stop - np.int64(n_small)
         for place in range(stop - middle):
             order[np.uint64(middle + place)] = spare[place]
         ranges[2 * kept + 1], ranges[2 * added], ranges[2 * added + 1] = middle, middle, stop
+    if not counts:
+        return
     rows, tally = order[ranges[2 * added] : ranges[2 * added + 1]], data.tallies[shard]
-    codes, pairs, cell_starts = data.codes, data.pairs, data.cell_starts
+    codes, pairs, starts, width = (
+        data.codes,
+        data.pairs,
+        data.bundle_starts,
+        len(data.bundle_starts) - 1,
+    )
     for cell in range(len(tally)):
         tally[cell] = 0
     for place in range(len(rows)):
         if place + _ROWS_AHEAD < len(rows):
-            ahead = rows[place + _ROWS_AHEAD]
-            prefetch(codes, ahead * codes.shape[1])
+            ahead = np.int64(rows[place + _ROWS_AHEAD])
+            prefetch(codes, ahead * width)
             prefetch(pairs, 2 * ahead)
-        row = np.uint64(rows[place])
+        row = rows[place]
         slope, curvature = pairs[row, 0], pairs[row, 1]
-        for column_index in range(codes.shape[1]):
-            _add_pair(tally, cell_starts[column_index] + codes[row, column_index], slope, curvature)
+        for bundle in range(width):
+            code = codes[np.uint64(np.int64(row) * width + bundle)]
+            _add_pair(tally, starts[bundle] + code, slope, curvature)
 
 
 @uncounted
@@ -126,12 +142,24 @@ def gather(data: Binned, histogram: int, parent: int) -> None:
         other = data.tallies[shard]
         for cell in range(len(tally)):
             tally[cell] += other[cell]
-    for feature in range(len(data.cell_starts) - 1):
+    unpacked = data.bundle_starts[len(data.bundle_starts) - 1]
+    for feature in range(len(data.homes)):
+        home, start = data.homes[feature], data.cell_starts[feature]
+        n_cells = data.cell_starts[feature + 1] - start
+        source = unpacked if home >= 0 else data.bundle_starts[-1 - home]
+        if home >= 0:
+            for cell in range(2 * n_cells):
+                tally[2 * unpacked + cell] = 0
+            first = data.bundle_starts[home]
+            for cell in range(data.bundle_starts[home + 1] - first):
+                at = 2 * (first + cell)
+                own = unpacked + data.bin_of_cell[feature, cell]
+                _add_pair(tally, own, tally[np.uint64(at)], tally[np.uint64(at + 1)])
         slope = curvature = 0
-        for cell in range(data.cell_starts[feature], data.cell_starts[feature + 1]):
-            slope += tally[np.uint64(2 * cell)]
-            curvature += tally[np.uint64(2 * cell + 1)]
-            slopes[np.uint64(cell)], curvatures[np.uint64(cell)] = slope, curvature
+        for cell in range(n_cells):
+            slope += tally[np.uint64(2 * (source + cell))]
+            curvature += tally[np.uint64(2 * (source + cell) + 1)]
+            slopes[np.uint64(start + cell)], curvatures[np.uint64(start + cell)] = slope, curvature
     for line in range(2 if parent != histogram else 0):
         whole, part = data.pool[parent + line], data.pool[histogram + line]
         for cell in range(len(whole)):
@@ -139,10 +167,19 @@ def gather(data: Binned, histogram: int, parent: int) -> None:
 
 
 @uncounted
-def search(
-    data: Binned, edges: Floats, leaf: Any, limits: Any, steps: Steps, state: np.uint64
-) -> np.uint64:
-    """Record a leaf's best split; the first column and bin win a tie. Return the stream's state."""
+def share_sums(large: Any, small: Any) -> None:
+    """Give two new leaves their parts of the parent's sums."""
+    small.slope = large.slope - large.left_slope if large.is_left else large.left_slope
+    small.curvature = (
+        large.curvature - large.left_curvature if large.is_left else large.left_curvature
+    )
+    large.slope -= small.slope
+    large.curvature -= small.curvature
+
+
+@uncounted
+def search(data: Binned, edges: Floats, leaf: Any, limits: Any, steps: Steps) -> None:
+    """Record a leaf's best split. The first column and bin win a tie."""
     slopes, packed = data.pool[leaf.start], data.pool[leaf.start + 1]
     count_bits, count_mask = np.uint64(data.count_bits & 63), (1 << data.count_bits) - 1
     total_slope, total_packed = slopes[len(slopes) - 1], packed[len(packed) - 1]
@@ -151,7 +188,7 @@ def search(
     min_count, max_count = limits.min_leaf, leaf.count - limits.min_leaf
     unsplit = slope * slope / (curvature + l2)
     bar, leaf.gain = _bits(unsplit * (1.0 + 1e-12)) | _BIN_MASK, NO_SPLIT
-    n_features, wanted = len(data.cell_starts) - 1, limits.max_features
+    n_features, wanted, state = len(data.homes), limits.max_features, leaf.stream
     for feature in range(n_features):
         if wanted < n_features - feature:
             state, ticket = draw_below(state, n_features - feature)
@@ -183,9 +220,9 @@ def search(
                 leaf.left_count = (own_packed[cut] + extra_packed) & count_mask
                 is_right_larger = 2 * leaf.left_count <= leaf.count
                 leaf.missing_right = missing_left == 0 if has_missing else is_right_larger
-                left = float((own_packed[cut] + extra_packed) >> data.count_bits)
-                left_slope = float(own_slopes[cut] + extra_slope)
+                leaf.left_slope = own_slopes[cut] + extra_slope
+                leaf.left_curvature = (own_packed[cut] + extra_packed) >> data.count_bits
+                left, left_slope = float(leaf.left_curvature), float(leaf.left_slope)
                 right_slope = slope - left_slope
                 score = right_slope * right_slope / (curvature - left + l2)
                 leaf.gain = score + left_slope * left_slope / (left + l2) - unsplit
-    return state

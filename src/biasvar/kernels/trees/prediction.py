@@ -3,24 +3,29 @@
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.compiling import helper, kernel, uncounted
+from biasvar.kernels.compiling import helper, inlined, kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each, stopped
 from biasvar.kernels.rows import RowSets
 from biasvar.kernels.trees.grower import Trees
 
 BLOCK_ROWS = 1024
+# Up to this size, a tree is faster to apply one node at a time, to all rows at once.
+_SWEPT_NODES = 160
+_SWEPT_COLUMNS = 1024
+_SWEPT_ROWS = 32
+
+
+@inlined
+def _goes_right(value: float, threshold: float, missing_right: bool) -> bool:
+    return (value > threshold) | ((value != value) & missing_right)
 
 
 @uncounted
-def add_tree(
-    X: Floats, rows: Ints, trees: Trees, root: int, work: Ints, out: Floats, column: int
-) -> None:
-    """Add the values of these rows' leaves to `out`, from a column on. `work` is 2 × rows.
+def walk(X: Floats, rows: Ints, nodes: np.ndarray, reached: Ints, moving: Ints) -> None:
+    """Find the leaves that rows reach. `moving` is room to work in.
 
     All rows take one step before any takes the next, so that nothing waits on a load or a branch.
     """
-    nodes, values = trees.nodes[root:], trees.values[root:]
-    reached, moving = work[0], work[1]
     for place in range(len(rows)):
         reached[place], moving[place] = 0, place
     n_moving = len(rows) if nodes[0].left else 0
@@ -30,13 +35,37 @@ def add_tree(
             place = np.uint64(moving[turn])
             node = nodes[np.uint64(reached[place])]
             value = X[np.uint64(rows[place]), node.feature]
-            right = (value > node.threshold) | ((value != value) & (node.missing_right != 0))
-            child = np.uint64(node.left + right)
+            child = np.uint64(
+                node.left + _goes_right(value, node.threshold, node.missing_right != 0)
+            )
             reached[place], moving[np.uint64(still)] = child, place
             still += nodes[child].left != 0
         n_moving = still
+
+
+@uncounted
+def _sweep(columns: Floats, nodes: np.ndarray, size: int, reached: Ints) -> None:
+    """Like `walk`, with each node moving all its rows in vector steps. Children follow parents."""
+    for place in range(columns.shape[1]):
+        reached[place] = 0
+    for index in range(size):
+        node = nodes[index]
+        left, threshold, missing_right = (
+            np.int64(node.left),
+            node.threshold,
+            node.missing_right != 0,
+        )
+        column = columns[node.feature]
+        for place in range(len(column) if left else 0):
+            step = left - index + _goes_right(column[place], threshold, missing_right)
+            reached[place] += step & -np.int64(reached[place] == index)
+
+
+@uncounted
+def add_leaves(values: Floats, reached: Ints, out: Floats, column: int) -> None:
+    """Add the values of the leaves that rows reached to `out`, from a column on."""
     for k in range(values.shape[1]):
-        for place in range(len(rows)):
+        for place in range(len(out)):
             out[place, np.uint64(column + k)] += values[np.uint64(reached[place]), k]
 
 
@@ -46,11 +75,25 @@ def _add_block(
 ) -> None:
     group, start, stop = blocks[task, 0], blocks[task, 1], blocks[task, 2]
     rows = sets.rows[sets.starts[group] + start : sets.starts[group] + stop]
-    sums, work = out[sets.offsets[group] + start :], np.empty((2, len(rows)), np.int64)
-    for tree in range(trees.roots.shape[1]):
-        if trees.sizes[group, tree] and not stopped(team):
-            column = tree * trees.values.shape[1] % out.shape[1]
-            add_tree(X, rows, trees, trees.roots[group, tree], work, sums, column)
+    sums = out[sets.offsets[group] + start : sets.offsets[group] + stop]
+    reached, moving = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    n_trees, width = trees.roots.shape[1], X.shape[1]
+    # Sweeping needs the rows turned into columns, which only several trees repay.
+    sweeps = trees.sizes[group, 0] <= _SWEPT_NODES and len(rows) >= _SWEPT_ROWS
+    sweeps &= width <= _SWEPT_COLUMNS and width <= 8 * n_trees
+    columns = np.empty((width if sweeps else 0, len(rows)), np.float64)
+    for place in range(len(rows)):
+        for feature in range(len(columns)):
+            columns[feature, place] = X[rows[place], feature]
+    for tree in range(n_trees):
+        root, size = trees.roots[group, tree], trees.sizes[group, tree]
+        if size == 0 or stopped(team):
+            return
+        if sweeps and size <= _SWEPT_NODES:
+            _sweep(columns, trees.nodes[root:], size, reached)
+        else:
+            walk(X, rows, trees.nodes[root:], reached, moving)
+        add_leaves(trees.values[root:], reached, sums, tree * trees.values.shape[1] % out.shape[1])
 
 
 @kernel
