@@ -18,8 +18,6 @@ from sklearn.preprocessing import StandardScaler
 import biasvar as bv
 from tests.test_ridge import draw
 
-pytestmark = pytest.mark.xdist_group("dask")
-
 X, y = draw(600, 5)
 WEIGHTS = np.random.default_rng(1).integers(0, 4, len(y)).astype(float)
 

@@ -55,7 +55,7 @@ def lasso_left_out(
         return y, np.zeros(len(y), bool)
     _check_hessian_fits(len(active))
     X, coef, k = _take_columns(data.matrix, active), coef[active], len(active)
-    moments = total_moments(as_table(X), as_table(y[:, None]), weights)
+    moments = total_moments(as_table(X), y[:, None], weights)
     scales = standard_scales(moments, k)[0] if scaled else np.ones(k)
     moments = moments if centred else moments.about_origin()
     total, mean = moments.weight[0], moments.mean[0]

@@ -1,7 +1,6 @@
 """Spreads resamples over the Dask workers of an active `joblib.parallel_config(backend="dask")`."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from joblib import effective_n_jobs
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
+from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Response
 from biasvar.engine.routes import find_families

@@ -1,12 +1,12 @@
 """The data of one call, checked once and converted only as far as a route needs."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from biasvar._lazy import cached_property
 from biasvar.inputs import (
     check_finite,
     check_length,

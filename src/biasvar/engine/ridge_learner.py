@@ -2,13 +2,13 @@
 
 import numbers
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 from sklearn import linear_model
 
+from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
 from biasvar.engine.moments_route import (

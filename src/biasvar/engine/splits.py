@@ -1,10 +1,10 @@
 """A batch of splits: the unit of work that a plan yields and a learner fits."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from biasvar._lazy import cached_property
 from biasvar.kernels.arrays import Ints
 from biasvar.kernels.rows import (
     RowSets,

@@ -43,33 +43,38 @@ class _SingleBlasThread(contextlib.ContextDecorator):
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._users = 0
+        self._users: list[int] = []
         self._restore: list[tuple[Any, int]] = []
 
     def __enter__(self) -> None:
         with self._lock:
-            if self._users == 0:
+            if not self._users:
                 counts = ((library, library.get_num_threads()) for library in _blas_libraries())
                 self._restore = [(library, count) for library, count in counts if count != 1]
                 for library, _ in self._restore:
                     library.set_num_threads(1)
-            self._users += 1
+            self._users.append(threading.get_ident())
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                for library, count in self._restore:
-                    library.set_num_threads(count)
+            self._users.remove(threading.get_ident())
+            self._restore_if_unused()
 
-    def renew_lock(self) -> None:
-        """Replace the lock, which another thread may have held at a fork."""
+    def _restore_if_unused(self) -> None:
+        while self._restore and not self._users:
+            library, count = self._restore.pop()
+            library.set_num_threads(count)
+
+    def forget_other_threads(self) -> None:
+        """After a fork, only the forking thread lives on."""
         self._lock = threading.Lock()
+        self._users = [user for user in self._users if user == threading.get_ident()]
+        self._restore_if_unused()
 
 
 single_blas_thread = _SingleBlasThread()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=single_blas_thread.renew_lock)
+    os.register_at_fork(after_in_child=single_blas_thread.forget_other_threads)
 
 
 @contextlib.contextmanager
@@ -96,12 +101,15 @@ def available_threads() -> int:
     if in_child or limit == 1:
         return 1
     threads: int = numba.get_num_threads()
+    # The workqueue layer aborts if another thread enters it too, even for the host's own loops.
+    if numba.threading_layer() == "workqueue" and threading.active_count() > 1:
+        return 1
     return min(threads, limit or threads)
 
 
 def _call(kernel: Callable[..., Result], team: Team, args: tuple[Any, ...]) -> Result:
     with single_blas_thread:
-        # Numba's workqueue layer aborts when two threads enter it, so latecomers work alone.
+        # The cores are taken while another thread runs a team, so latecomers work alone.
         if team.size == 1 or not _parallel_lock.acquire(blocking=False):
             return kernel(Team(1, team.stop_flag), *args)
         try:

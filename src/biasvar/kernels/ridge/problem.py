@@ -1,10 +1,10 @@
 """One table's ridge problem: picks the method that is accurate for it, and keeps shared work."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from biasvar._lazy import cached_property
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION, Solved, is_constant, solve_ridge
 from biasvar.kernels.ridge.compensated import gradient_of
