@@ -125,7 +125,10 @@ def left_out_scores(
     if np.isnan(prediction).any() or (metric.name in AREAS and n_classes > 2):
         return np.full(n_rows, np.nan)
     truth = Truth(whole_scope(n_rows, None), targets, n_classes, positive)
-    each, heavy = frozen(np.ones(n_rows) if weights is None else weights), np.full(n_rows, n_rows < 3)
+    each, heavy = (
+        frozen(np.ones(n_rows) if weights is None else weights),
+        np.full(n_rows, n_rows < 3),
+    )
     with np.errstate(all="ignore"):
         if metric.is_mean:
             values = left_out_means(row_values(metric, targets, prediction)[:, None], each, heavy)

@@ -18,9 +18,9 @@ _MIN_BATCH = 4
 Reweighted = Callable[[Floats], Floats]
 
 
-def batches(n_sets: int, n_rows: int) -> Iterator[range]:
+def batches(n_sets: int, cells_per_set: int, most: int = _BATCH_CELLS) -> Iterator[range]:
     """Cut a run of resamples into batches that stay in the processor's cache."""
-    size = max(_MIN_BATCH, _BATCH_CELLS // n_rows)
+    size = min(max(_MIN_BATCH, _BATCH_CELLS // cells_per_set), most)
     return (range(first, min(first + size, n_sets)) for first in range(0, n_sets, size))
 
 
