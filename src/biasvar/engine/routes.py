@@ -1,5 +1,6 @@
 """Chooses each model's route: which learner, if any, can stand in for refitting it."""
 
+import math
 import pickle
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -55,17 +56,25 @@ def _family_key(steps: list[Any]) -> bytes:
     return pickle.dumps([list(map(type, steps)), settings])
 
 
-def _expanded(expansion: PolynomialFeatures, data: Dataset) -> Dataset:
-    """Apply a polynomial expansion once. It learns nothing from the rows, so nothing leaks."""
-    expansion = sklearn.clone(expansion).set_output(transform="default").fit(data.matrix[:1])
-    if not sparse.issparse(data.matrix):
-        width = expansion.n_output_features_
+def _check_expansion_fits(expansion: PolynomialFeatures, data: Dataset) -> None:
+    """Refuse a dense polynomial expansion that is larger than memory, on any route."""
+    if isinstance(data.matrix, np.ndarray):
+        p, degree = data.matrix.shape[1], int(np.max(expansion.degree))
+        if expansion.interaction_only:
+            width = sum(math.comb(p, order) for order in range(degree + 1))
+        else:
+            width = math.comb(p + degree, degree)
         check_fits(
             f"PolynomialFeatures with {width:,} columns on {data.n_rows:,} rows",
             float(width) * data.n_rows * data.matrix.itemsize,
             "Lower the degree, or select fewer columns first.",
         )
-    return data.with_features(expansion.transform(data.matrix))
+
+
+def _expanded(expansion: PolynomialFeatures, data: Dataset) -> Dataset:
+    """Apply a polynomial expansion once. It learns nothing from the rows, so nothing leaks."""
+    expansion = sklearn.clone(expansion).set_output(transform="default")
+    return data.with_features(expansion.fit_transform(data.matrix))
 
 
 def _find_learner(family: list[list[Any]], data: Dataset) -> Learner | None:
@@ -101,6 +110,8 @@ def find_families(models: Sequence[Any], data: Dataset) -> list[Family]:
     for place, steps in enumerate(chains):
         if is_dask_array(data.X):
             _check_reads_dask(models[place])
+        if steps and type(steps[0]) is PolynomialFeatures:
+            _check_expansion_fits(steps[0], data)
         if may_have_learner(models[place]):
             groups.setdefault(_family_key(steps) if len(models) > 1 else b"", []).append(place)
         else:
