@@ -20,8 +20,6 @@ from biasvar.kernels.scatter import Moments
 
 # With fewer sweeps allowed, a warm start could finish where `fit` would not.
 _MIN_WARM_SWEEPS = 100
-# Columns in a working set's Gram matrix: at most, and where rows are sparse or many.
-_MAX_GRAM, _SMALL_GRAM = 1536, 256
 
 # Fills in the fits of the chosen sets.
 Solve = Callable[[Ints | slice, Path, PathFits], None]
@@ -106,15 +104,11 @@ class Columns:
     """A data set stored column by column, for working sets. Fits apply to X less `shift`."""
 
     def __init__(self, data: Dataset, fit_intercept: bool, is_scaled: bool) -> None:
-        X, n, p = data.matrix, *data.matrix.shape
+        X, p = data.matrix, data.matrix.shape[1]
         X, self.shift = remove_offsets(X, data.weights) if fit_intercept else (X, np.zeros(p))
         self.transposed = X.T.tocsr() if sparse.issparse(X) else frozen(X.T)
-        is_compact = not sparse.issparse(X) and n <= _MAX_GRAM
-        capacity = min(p, min(3 * n + 64, _MAX_GRAM) if is_compact else _SMALL_GRAM)
         design = as_design(self.transposed)
-        self._data = WideData(
-            design, data.targets, data.row_weights, fit_intercept, is_scaled, capacity
-        )
+        self._data = WideData(design, data.targets, data.row_weights, fit_intercept, is_scaled)
 
     def solver(self, sets: RowSets) -> Solve:
         """Return the solver for these sets of rows."""

@@ -18,11 +18,11 @@ from biasvar.engine.lasso_fits import (
     suits_moments,
 )
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
+from biasvar.engine.magnitudes import check_squares
 from biasvar.engine.moments_route import LinearFits, MomentsLearner, standard_scales
 from biasvar.engine.plans import Plan
 from biasvar.engine.split_moments import moments_of_sets, training_and_test_moments
 from biasvar.engine.splits import Splits
-from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.lasso.coordinate import UNFINISHED
 from biasvar.kernels.lasso.paths import PathFits
@@ -119,8 +119,7 @@ class TallLassoLearner(LassoLearner, MomentsLearner):
     def _seen(self, moments: Moments) -> Moments:
         """Return the moments as the objective sees them."""
         if not np.isfinite(moments.scatter.sum()):
-            check_finite("X", self.data.matrix)
-            raise ValueError("X or y holds values so large that their squares overflow.")
+            check_squares(self.data)
         return moments if self.fit_intercept or self.scaling.centre else moments.about_origin()
 
     def _paths(
@@ -180,7 +179,7 @@ class WideLassoLearner(LassoLearner):
     def __init__(
         self, data: Dataset, alphas: Floats, settings: LassoSettings, scaling: Scaling | None
     ) -> None:
-        check_finite("X", data.matrix)
+        check_squares(data)
         self.data, self.alphas, self.settings = data, alphas, settings
         self.scaling = scaling or _NO_SCALER
         self._columns = Columns(data, settings.fit_intercept, self.scaling.scale)

@@ -18,14 +18,14 @@ from biasvar.kernels.logistic.likelihood import Labelled, Point, Sample
 from biasvar.kernels.logistic.newton import Anchor, fit_smooth
 from biasvar.kernels.logistic.proximal import fit_sparse
 from biasvar.kernels.logistic.search import Fits, Schedule
-from biasvar.kernels.offsets import remove_offsets
+from biasvar.kernels.offsets import MAX_OFFSET, remove_offsets
 from biasvar.kernels.rows import RowSets, flat_rows, repeat_set, set_sizes
 from biasvar.kernels.table import as_table
 
 # A Hessian that costs less than this many passes over the rows, or seconds, is used from the start.
 _CHEAP_PASSES, _CHEAP_SECONDS = 12, 2e-3
 _MAX_ROUND_STEPS = 50
-# With an L1 penalty, more parameters than this are fitted class by class on working sets.
+# With an L1 penalty, more parameters than this are fitted on working sets.
 _MAX_JOINT_PARAMETERS = 1200
 _CHUNK_SECONDS = 1e-4
 
@@ -83,7 +83,9 @@ class LogisticSolver:
         self.n_scores = 1 if self.n_classes == 2 else self.n_classes
         X, self.shift = data.matrix, np.zeros(data.matrix.shape[1])
         if settings.fit_intercept:
-            X, self.shift = remove_offsets(X, data.weights)
+            # Working sets treat the intercept as a column, which others should not resemble.
+            limit = 0.0 if settings.l1_ratio > 0.0 and X.shape[1] > 50 else MAX_OFFSET
+            X, self.shift = remove_offsets(X, data.weights, limit)
         self.matrix = X if sparse.issparse(X) else frozen(X)
         self.labelled = as_labelled(self.matrix, data.codes, self.n_scores, settings.fit_intercept)
         self.shape = (self.n_scores, X.shape[1] + 1)
@@ -92,8 +94,9 @@ class LogisticSolver:
 
     @cached_property
     def _transposed(self) -> Design:
-        X = self.matrix
-        return as_design(X.T.tocsr() if sparse.issparse(X) else X.T)
+        X, bias = self.matrix, np.full((1, self.data.n_rows), self.labelled.bias)
+        is_sparse = sparse.issparse(X)
+        return as_design(sparse.vstack([X.T, bias], "csr") if is_sparse else np.vstack([X.T, bias]))
 
     def class_totals(self, sets: RowSets) -> Floats:
         """Return each set's total sample weight in each class."""

@@ -16,6 +16,7 @@ from biasvar.engine.descents import class_codes
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.logistic_fits import LogisticSettings, LogisticSolver, probabilities
 from biasvar.engine.logistic_learner import LogisticLearner
+from biasvar.engine.magnitudes import check_squares
 from biasvar.estimators.base import Estimator
 from biasvar.inputs import check_choice, check_finite, check_number
 from biasvar.kernels.arrays import Floats
@@ -100,7 +101,8 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on dense or sparse X. A whole-number weight equals repeating its row."""
-        data = self._dataset(X, y, sample_weight)
+        data = self._dataset(X, y, sample_weight, finite=False)
+        check_squares(data)
         solver = LogisticSolver(data, self._settings(data))
         training = solver.training(solver.all_rows)
         if not (solver.class_totals(solver.all_rows) * training.class_weights).any():
@@ -110,8 +112,6 @@ class LogisticRegression(ClassifierMixin, Estimator):
             starts[0, :, :-1] = self.coef_
             starts[0, :, -1] = (self.intercept_ + self.coef_ @ solver.shift) * self.fit_intercept
         thetas, rounds, endings = solver.fit(training, float(self.C), starts)
-        if not np.isfinite(thetas).all():
-            raise ValueError("X holds values so large that their squares overflow.")
         self.classes_, self.n_iter_ = np.asarray(data.classes), rounds
         self.coef_, self.intercept_ = solver.unshifted(thetas[0])
         self._warn(endings[0])
@@ -140,7 +140,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
             return None
         try:
             settings, *_ = [model._settings(data) for model in models]
-            check_finite("X", data.matrix)
+            check_squares(data)
         except ValueError:  # `fit` will say what is wrong.
             return None
         solver = LogisticSolver(data, settings, bool(scaling and scaling.scale))

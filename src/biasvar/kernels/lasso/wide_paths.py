@@ -36,7 +36,6 @@ class WideData(NamedTuple):
     weights: Floats
     has_intercept: bool
     is_scaled: bool  # Whether a penalty applies to coef × standard deviation.
-    capacity: int  # The most columns that get a Gram matrix.
 
 
 @uncounted
@@ -65,7 +64,7 @@ def _follow_path(
 ) -> None:
     n_targets, p = out.coefs.shape[2:]
     index, target = task // n_targets, task % n_targets
-    problem = new_regression(data.XT, p, data.capacity, path.positive)
+    problem = new_regression(data.XT, p, np.int64(1), path.positive)
     rows, y, total, mean, spread = rows_of(sets, index), data.targets[:, target], 0.0, 0.0, 0.0
     for row in rows:
         problem.weights[row] += data.weights[row]

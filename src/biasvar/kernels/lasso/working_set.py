@@ -29,16 +29,25 @@ from biasvar.kernels.vectors import add_scaled
 # Columns whose pull is this share of their threshold join early, which saves scans.
 _NEARLY = 0.93
 _MIN_NEWCOMERS = 32
+# Columns in a Gram matrix: always, and at most.
+_SMALL_GRAM, _MAX_GRAM = 200, 1528
+_MAX_PLAIN_SWEEPS = 300
 
 
 class Regression(NamedTuple):
-    """½ Σ weight × residual² plus the penalty. The intercept is always at its best value."""
+    """½ Σ weight × residual² plus the penalty. Centring keeps the intercept at its best value.
+
+    The multinomial loss gives each row several scores. Coefficients, weights and residuals are then
+    stored score after score, and the weight between scores k and l is weights[k] × (δₖₗ − chances[l]).
+    """
 
     XT: Design  # The transpose: one row for each column.
+    n_columns: int
+    chances: Floats  # Scores × rows, or no rows of it if there is one score.
     weights: Floats
     residuals: Floats  # Each times its weight.
     spare: Floats
-    means: Floats  # All 0 if there is no intercept.
+    means: Floats  # All 0 without centring.
     norms: Floats  # Σ weight × (x − mean)², or 0 for a constant column.
     coef: Floats
     pull: Floats  # Each column's product with `residuals`, at the last scan.
@@ -51,11 +60,15 @@ class Regression(NamedTuple):
 
 
 @helper
-def new_regression(XT: Design, n_columns: int, capacity: int, positive: bool) -> Regression:
-    """Return a problem of zeros, with a Gram matrix for `capacity` columns."""
-    rows, columns = np.zeros((3, XT.width)), np.zeros((6, n_columns))
+def new_regression(XT: Design, n_columns: int, n_scores: int, positive: bool) -> Regression:
+    """Return a problem of zeros."""
+    size = n_scores * n_columns
+    capacity = min(size, _MAX_GRAM)
+    rows, columns = np.zeros((3, n_scores * XT.width)), np.zeros((6, size))
     return Regression(
         XT,
+        n_columns,
+        np.zeros((n_scores if n_scores > 1 else 0, XT.width)),
         rows[0],
         rows[1],
         rows[2],
@@ -65,40 +78,58 @@ def new_regression(XT: Design, n_columns: int, capacity: int, positive: bool) ->
         columns[3],
         columns[4],
         columns[5],
-        np.zeros(n_columns, np.int64),
-        np.zeros(n_columns, np.int64),
+        np.zeros(size, np.int64),
+        np.zeros(size, np.int64),
         np.zeros(2, np.int64),
         new_quadratic(np.empty((capacity, capacity)), positive),
     )
 
 
 @inlined
-def _product(XT: Design, j: int, vector: Floats) -> float:
-    start, stop = row_span(XT.starts, XT.width, j)
-    return dot(XT.values[start:stop], XT.columns, start, vector)
+def _locate(problem: Regression, j: int) -> tuple[int, int, int]:
+    """Return where a coefficient's column begins and ends, and its score."""
+    score = j // problem.n_columns if len(problem.chances) else 0
+    start, stop = row_span(problem.XT.starts, problem.XT.width, j - score * problem.n_columns)
+    return start, stop, score
 
 
 @inlined
-def _add_weighted(problem: Regression, j: int, factor: float, target: Floats) -> None:
-    XT, weights = problem.XT, problem.weights
-    start, stop = row_span(XT.starts, XT.width, j)
-    values = XT.values[start:stop]
-    for place in range(len(values)):
-        row = column_at(XT.columns, start, place)
-        target[row] += factor * weights[row] * values[place]
+def _product(problem: Regression, j: int, vector: Floats) -> float:
+    XT, (start, stop, score) = problem.XT, _locate(problem, j)
+    return dot(XT.values[start:stop], XT.columns, start, vector[score * XT.width :])
 
 
 @uncounted
-def measure(problem: Regression, total_weight: float, has_intercept: bool) -> None:
-    """Find the means and norms, after `weights` has changed."""
-    XT, weights = problem.XT, problem.weights
-    for j in range(len(problem.coef)):
-        mean = _product(XT, j, weights) / total_weight if has_intercept else 0.0
-        start, stop = row_span(XT.starts, XT.width, j)
-        values, norm, stored = XT.values[start:stop], 0.0, 0.0
+def _add_weighted(problem: Regression, j: int, factor: float, target: Floats) -> None:
+    XT, (start, stop, score) = problem.XT, _locate(problem, j)
+    values, weights = XT.values[start:stop], problem.weights[score * XT.width :]
+    own = target[score * XT.width :]
+    for place in range(len(values)):
+        row = column_at(XT.columns, start, place)
+        own[row] += factor * (weights[row] * values[place])
+    for k in range(len(problem.chances)):
+        other, chances = target[k * XT.width :], problem.chances[k]
         for place in range(len(values)):
-            weight = weights[column_at(XT.columns, start, place)]
-            norm += (weight * (values[place] - mean)) * (values[place] - mean) if weight else 0.0
+            row = column_at(XT.columns, start, place)
+            other[row] -= factor * (weights[row] * values[place]) * chances[row]
+
+
+@uncounted
+def measure(problem: Regression, total_weight: float, is_centred: bool) -> None:
+    """Find the means and norms, after `weights` has changed."""
+    XT = problem.XT
+    for j in range(len(problem.coef)):
+        mean = _product(problem, j, problem.weights) / total_weight if is_centred else 0.0
+        start, stop, score = _locate(problem, j)
+        values, weights = XT.values[start:stop], problem.weights[score * XT.width :]
+        norm = stored = 0.0
+        for place in range(len(values)):
+            row = column_at(XT.columns, start, place)
+            weight = weights[row]
+            if len(problem.chances):
+                weight *= 1.0 - problem.chances[score, row]
+            gap = values[place] - mean if weight else 0.0  # A row of weight 0 may be corrupt.
+            norm += weight * gap * gap
             stored += weight
         norm += (total_weight - stored) * mean * mean
         problem.means[j] = mean
@@ -109,7 +140,7 @@ def measure(problem: Regression, total_weight: float, has_intercept: bool) -> No
 def scan(problem: Regression) -> None:
     """Find every column's pull."""
     for j in range(len(problem.coef)):
-        problem.pull[j] = _product(problem.XT, j, problem.residuals) if problem.norms[j] else 0.0
+        problem.pull[j] = _product(problem, j, problem.residuals) if problem.norms[j] else 0.0
 
 
 @uncounted
@@ -186,7 +217,7 @@ def _descend_on_gram(
             problem.spare[row] = -problem.means[j] * problem.weights[row]
         _add_weighted(problem, j, 1.0, problem.spare)
         for k in range(i):
-            inner.gram[i, k] = inner.gram[k, i] = _product(problem.XT, members[k], problem.spare)
+            inner.gram[i, k] = inner.gram[k, i] = _product(problem, members[k], problem.spare)
         inner.gram[i, i] = problem.norms[j]
     problem.sizes[1] = size
     for i in range(size):
@@ -212,7 +243,7 @@ def _descend_on_residuals(
             old, norm = problem.coef[j], problem.norms[j]
             if old == 0.0 and not is_thorough:
                 continue
-            pull = _product(problem.XT, j, problem.residuals)
+            pull = _product(problem, j, problem.residuals)
             pull += level * total_weight * problem.means[j]
             l1, l2 = problem.l1[j], problem.l2[j]
             new = best_coefficient(old, pull, norm, l1, l2, problem.inner.positive)
@@ -228,6 +259,18 @@ def _descend_on_residuals(
     return sweeps, ending
 
 
+@inlined
+def _plain_sweeps(problem: Regression) -> int:
+    """Return how many sweeps on the residuals to try before building a Gram matrix."""
+    size, length = problem.sizes[0], 1.0 + len(problem.XT.values) / problem.n_columns
+    length *= max(len(problem.chances), 1)
+    # With few rows the columns are nearly dependent, and plain sweeps crawl.
+    is_short = problem.XT.columns is None and problem.XT.width <= _MAX_GRAM and size <= 3.0 * length
+    if is_short or size <= _SMALL_GRAM or problem.sizes[1] > max(_SMALL_GRAM, 3.0 * length):
+        return 0
+    return min(int(size / 4.0 + size * size / (12.0 * length)), _MAX_PLAIN_SWEEPS)
+
+
 @uncounted
 def descend(
     team: Team, problem: Regression, total_weight: float, enough: float, max_sweeps: int
@@ -239,16 +282,18 @@ def descend(
         # While many columns wait outside, there is no point in finishing.
         is_rough = _count_above(problem, 1.0) > 0
         bar = max(enough, 1e4 * enough * is_rough)
-        if problem.sizes[0] <= len(problem.inner.coef):
+        fits = problem.sizes[0] <= len(problem.inner.coef)
+        limit = min(max_sweeps, _plain_sweeps(problem)) if fits else max_sweeps
+        if fits and used >= limit:
             sweeps, ending = _descend_on_gram(team, problem, bar, max_sweeps - used)
         else:
-            sweeps, ending = _descend_on_residuals(
-                team, problem, total_weight, bar, max_sweeps - used
-            )
+            sweeps, ending = _descend_on_residuals(team, problem, total_weight, bar, limit - used)
         used += sweeps
         scan(problem)
-        is_finished = ending != CLOSE or not is_rough
-        if ending == UNFINISHED or (is_finished and _count_above(problem, 1.0 + 1e-11) == 0):
+        if ending == UNFINISHED and (used >= max_sweeps or stopped(team)):
+            break
+        is_settled = ending != UNFINISHED and not (ending == CLOSE and is_rough)
+        if is_settled and _count_above(problem, 1.0 + 1e-11) == 0:
             break
     for j in range(len(problem.coef) if ending == EXACT else 0):
         if is_tied(problem.coef[j], problem.pull[j], problem.l1[j], problem.l2[j]):

@@ -57,6 +57,12 @@ def row_weight(data: Labelled, sample: Sample, row: int) -> float:
 
 
 @inlined
+def row_score(X: Design, row: int, coef: Floats) -> float:
+    start, stop = row_span(X.starts, X.width, row)
+    return dot(X.values[start:stop], X.columns, start, coef) + coef[X.width]
+
+
+@inlined
 def _count_chunks(data: Labelled, sample: Sample, most: int) -> int:
     count = len(sample.rows) // data.chunk_rows
     return max(1, min(count - count % 2, most))
@@ -70,8 +76,7 @@ def _sum_block(
     for k in range(n_scores):
         coef = theta[k * width : (k + 1) * width]
         for i in range(len(rows)):
-            start, stop = row_span(X.starts, X.width, rows[i])
-            raw[i, k] = dot(X.values[start:stop], X.columns, start, coef) + coef[X.width]
+            raw[i, k] = row_score(X, rows[i], coef)
     loss = 0.0
     for i in range(len(rows)):
         row, scores = rows[i], raw[i]

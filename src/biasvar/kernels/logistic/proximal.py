@@ -1,7 +1,7 @@
 """Logistic regression with an L1 part in its penalty.
 
 Each round minimises the loss's quadratic approximation plus the penalty, which is a lasso. With few
-parameters that uses the whole Hessian. With many, each class is a weighted lasso of its own.
+parameters that uses the whole Hessian. With many, it uses working sets.
 """
 
 import math
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from biasvar.kernels.compiling import helper, kernel, uncounted
-from biasvar.kernels.descent.design import dot, row_span
 from biasvar.kernels.lasso.coordinate import EXACT, minimise, new_quadratic
 from biasvar.kernels.lasso.working_set import (
     Regression,
@@ -25,6 +24,7 @@ from biasvar.kernels.logistic.likelihood import (
     Labelled,
     evaluate,
     fill_hessian,
+    row_score,
     row_weight,
 )
 from biasvar.kernels.logistic.search import (
@@ -46,8 +46,7 @@ from biasvar.kernels.losses import loss_slope
 from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.vectors import add_scaled
 
-_MAX_SWEEPS = 1000
-_GRAM_COLUMNS = 256
+_MAX_SWEEPS = 500
 
 
 @helper
@@ -68,49 +67,35 @@ def _joint_direction(team: Team, data: Labelled, search: Search, enough: float) 
 
 
 @uncounted
-def _weigh_rows(data: Labelled, search: Search, k: int, problem: Regression) -> tuple[float, float]:
-    """Set up one score's weighted lasso. Return its total weight, and its intercept's change."""
-    X, total, pull = data.X, 0.0, 0.0
-    for row in range(len(data.codes)):
-        problem.weights[row] = problem.residuals[row] = 0.0
+def _weigh_rows(data: Labelled, search: Search, problem: Regression) -> None:
+    """Set up the weighted lasso that approximates the loss."""
     for row in search.sample.rows:
-        weight, bend = row_weight(data, search.sample, row), search.point.bends[row, k]
-        if weight == 0.0:
-            continue
-        if data.n_scores == 1:
-            start, stop = row_span(X.starts, X.width, row)
-            raw = dot(X.values[start:stop], X.columns, start, search.theta) + search.theta[X.width]
-            slope = loss_slope(LOG_LOSS, float(data.codes[row]), raw)
-        else:
-            slope, bend = bend - (data.codes[row] == k), bend * (1.0 - bend)
-        problem.weights[row] += weight * max(bend, 1e-30)
-        problem.residuals[row] -= weight * slope
-        total, pull = total + weight * max(bend, 1e-30), pull - weight * slope
-    level = data.bias * pull / total
-    add_scaled(problem.residuals, -level, problem.weights)
-    return total, level
+        weight, code = row_weight(data, search.sample, row), data.codes[row]
+        for k in range(data.n_scores if weight else 0):
+            bend, place = search.point.bends[row, k], k * len(data.codes) + row
+            if data.n_scores == 1:
+                slope = loss_slope(LOG_LOSS, float(code), row_score(data.X, row, search.theta))
+            else:
+                slope, problem.chances[k, row] = bend - (code == k), bend
+            problem.weights[place] += weight * bend
+            problem.residuals[place] -= weight * slope
 
 
 @helper
-def _classwise_direction(
+def _working_set_direction(
     team: Team, data: Labelled, XT: Any, search: Search, enough: float
 ) -> None:
-    p = data.X.width
-    problem = new_regression(XT, p, min(p, _GRAM_COLUMNS), np.bool_(False))
-    for k in range(data.n_scores):
-        first = k * (p + 1)
-        total, level = _weigh_rows(data, search, k, problem)
-        measure(problem, total, data.bias != 0.0)
-        for j in range(p):
-            problem.coef[j] = search.theta[first + j] if problem.norms[j] else 0.0
-            problem.l1[j], problem.l2[j] = search.l1[first + j], search.l2[first + j]
-        reset_members(problem)
-        scan(problem)
-        descend(team, problem, total, enough, np.int64(_MAX_SWEEPS))
-        for j in range(p):
-            search.direction[first + j] = problem.coef[j] - search.theta[first + j]
-            level -= problem.means[j] * search.direction[first + j]
-        search.direction[first + p] = level
+    problem = new_regression(XT, data.X.width + 1, data.n_scores, np.bool_(False))
+    _weigh_rows(data, search, problem)
+    measure(problem, 0.0, np.bool_(False))
+    for j in range(len(search.theta)):
+        problem.coef[j] = search.theta[j] if problem.norms[j] else 0.0
+        problem.l1[j], problem.l2[j] = search.l1[j], search.l2[j]
+    reset_members(problem)
+    scan(problem)
+    descend(team, problem, 0.0, enough, np.int64(_MAX_SWEEPS))
+    for j in range(len(search.theta)):
+        search.direction[j] = problem.coef[j] - search.theta[j]
 
 
 @uncounted
@@ -136,7 +121,7 @@ def _fit(index: int, team: Team, data: Labelled, XT: Any, fits: Fits, schedule: 
         if XT is None:
             is_unique = _joint_direction(team, data, search, enough)
         if XT is not None:
-            _classwise_direction(team, data, XT, search, enough)
+            _working_set_direction(team, data, XT, search, enough)
         promise = _promise(search)
         decrement = math.sqrt(abs(promise) / search.total_weight)
         first = first or decrement
@@ -155,7 +140,7 @@ def _fit(index: int, team: Team, data: Labelled, XT: Any, fits: Fits, schedule: 
 def fit_sparse(team: Team, data: Labelled, XT: Any, fits: Fits, schedule: Schedule) -> None:
     """Minimise each fit's loss plus Σ l1ⱼ|θⱼ| + l2ⱼθⱼ²/2.
 
-    `XT` is the `Design` of X's transpose, or None to use the whole Hessian.
+    `XT` is the `Design` of X's columns and then the intercept's, or None to use the whole Hessian.
     """
     count = len(fits.thetas)
     within = team if count == 1 else alone(team)

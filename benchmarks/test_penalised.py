@@ -1,0 +1,147 @@
+"""Logistic regression and the lasso, at an equal or better objective."""
+
+import time
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn import datasets, linear_model, model_selection
+
+import biasvar as bv
+from benchmarks.cases import classification, regression, shape_name
+from tests.oracles.penalised import lasso_objective, logistic_objective
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def case_name(n, p, correlation):
+    return shape_name(n, p) + (f", correlation {correlation}" if correlation else "")
+
+
+def no_worse(objective):
+    def agree(ours, theirs):
+        assert objective(ours) <= objective(theirs) * (1 + 1e-9)
+
+    return agree
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.9])
+def test_logistic_folds(race, correlation):
+    intel = pytest.importorskip("sklearnex.linear_model")
+    X, y = classification(100_000, 50, correlation=correlation)
+    ours, theirs = bv.LogisticRegression(), linear_model.LogisticRegression()
+    no_worse(lambda model: logistic_objective(model.fit(X, y), X, y))(ours, theirs)
+
+    def folds(library, model, **options):
+        return lambda: library.cross_val_score(
+            model, X, y, cv=10, scoring="neg_log_loss", **options
+        )
+
+    peers = {
+        "scikit-learn": folds(model_selection, theirs),
+        "scikit-learn-intelex": folds(model_selection, intel.LogisticRegression()),
+    }
+    race(
+        "LogisticRegression, 10 folds",
+        case_name(100_000, 50, correlation),
+        folds(bv, ours),
+        peers,
+        {"scikit-learn": 6, "scikit-learn-intelex": 2},
+        lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=1e-3),
+    )
+
+
+def words(n, p):
+    X = sparse.random_array((n, p), density=0.005, format="csr", rng=0)
+    return X, X @ np.random.default_rng(0).normal(size=p) > 0
+
+
+LOGISTIC_FITS = {
+    "100,000×50": lambda: classification(100_000, 50),
+    "20,000×50, 5 classes": lambda: classification(20_000, 50, 5, 0.5),
+    "digits": lambda: datasets.load_digits(return_X_y=True),
+    "500×5,000": lambda: classification(500, 5000),
+    "20,000×10,000, CSR": lambda: words(20_000, 10_000),
+}
+
+
+@pytest.mark.parametrize("case", LOGISTIC_FITS)
+def test_logistic_fit(race, case):
+    X, y = LOGISTIC_FITS[case]()
+    race(
+        "LogisticRegression.fit",
+        case,
+        lambda: bv.LogisticRegression().fit(X, y),
+        {"scikit-learn": lambda: linear_model.LogisticRegression().fit(X, y)},
+        {"scikit-learn": 1},
+        no_worse(lambda model: logistic_objective(model, X, y)),
+    )
+
+
+def test_l1_logistic_fit(race):
+    X, y = classification(20_000, 50, correlation=0.5)
+    peer = linear_model.LogisticRegression(C=0.05, l1_ratio=1, solver="saga", random_state=0)
+    race(
+        "LogisticRegression.fit, L1",
+        case_name(20_000, 50, 0.5),
+        lambda: bv.LogisticRegression(C=0.05, l1_ratio=1).fit(X, y),
+        {"scikit-learn": lambda: peer.fit(X, y)},
+        {"scikit-learn": 1},
+        no_worse(lambda model: logistic_objective(model, X, y)),
+    )
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.5])
+@pytest.mark.parametrize(
+    ("n", "p", "eps", "target"), [(100_000, 50, 1e-3, 10), (500, 5000, 1e-2, 2)]
+)
+def test_lasso_cv(race, n, p, eps, target, correlation):
+    X, y = regression(n, p, correlation)
+
+    def agree(ours, theirs):
+        np.testing.assert_allclose(ours.alphas_, theirs.alphas_)
+        np.testing.assert_allclose(ours.mse_path_, theirs.mse_path_, rtol=0.05)
+        no_worse(lambda model: lasso_objective(model, X, y, ours.alpha_))(ours, theirs)
+
+    race(
+        "LassoCV, 100 penalties × 5 folds",
+        case_name(n, p, correlation),
+        lambda: bv.LassoCV(eps=eps).fit(X, y),
+        {"scikit-learn": lambda: linear_model.LassoCV(eps=eps, n_jobs=2).fit(X, y)},
+        {"scikit-learn": target},
+        agree,
+    )
+
+
+def best_seconds(call):
+    times = []
+    for _ in range(8):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.9])
+def test_logistic_alo_cost(figure, correlation):
+    X, y = classification(100_000, 50, correlation=correlation)
+    model = bv.LogisticRegression()
+
+    def cost():
+        approximate = best_seconds(lambda: bv.evaluate(model, X, y, cv="alo", metric="log_loss"))
+        return approximate / best_seconds(lambda: model.fit(X, y))
+
+    figure("LogisticRegression, cv='alo'", case_name(100_000, 50, correlation), cost, "fits", 2)
+
+
+def test_logistic_alo_error(figure):
+    X, y = classification(1500, 50, correlation=0.5)
+
+    def error():
+        approximate, exact = (
+            bv.evaluate(bv.LogisticRegression(), X, y, cv=cv, metric="log_loss").score
+            for cv in ("alo", "loo")
+        )
+        return 100 * abs(approximate / exact - 1)
+
+    figure("LogisticRegression, cv='alo' against 'loo'", case_name(1500, 50, 0.5), error, "%", 1)

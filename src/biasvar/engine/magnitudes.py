@@ -1,0 +1,26 @@
+"""The check that solvers which square X's values need."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from biasvar.engine.dataset import Dataset
+from biasvar.inputs import check_finite
+from biasvar.kernels.threads import single_blas_thread
+
+
+def _squares_are_finite(X: Any) -> bool:
+    values = (X.data if sparse.issparse(X) else X).ravel(order="K")
+    return bool(np.isfinite(values @ values) or np.isfinite(np.square(values, dtype=float).sum()))
+
+
+@single_blas_thread
+@np.errstate(all="ignore")
+def check_squares(data: Dataset) -> None:
+    """Require finite values, and finite squares in the rows that have a weight."""
+    if not (_squares_are_finite(data.matrix) and _squares_are_finite(data.targets)):
+        check_finite("X", data.matrix)
+        rows = np.flatnonzero(data.row_weights)
+        if not (_squares_are_finite(data.matrix[rows]) and _squares_are_finite(data.targets[rows])):
+            raise ValueError("X or y holds values so large that their squares overflow.")
