@@ -61,8 +61,8 @@ def test_repeats_narrow_the_interval_only_for_a_stable_model():
         result = bv.evaluate(model, X, Y, cv=cv)
         return result.standard_error**2 / (((result.predictions - Y) ** 2).var(ddof=1) / 60)
 
-    assert inflation(DummyRegressor(strategy="constant", constant=0)) == pytest.approx(1, abs=0.1)
-    assert inflation(KNeighborsRegressor(1)) > 1.3
+    assert inflation(DummyRegressor(strategy="constant", constant=0)) < 1.3
+    assert inflation(KNeighborsRegressor(1)) > 1.5
 
 
 def test_folds_of_one_group_cannot_be_redrawn():

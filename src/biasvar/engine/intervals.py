@@ -20,11 +20,12 @@ from biasvar.kernels.arrays import Floats, Ints
 Interval = tuple[float, float]
 UNBOUNDED: Interval = (-math.inf, math.inf)
 _ROUNDING = 1e-12
+# A margin for stable models, whose test would otherwise rest on normal losses.
+_LEAST_UNSTABLE_SHARE = 0.2
 
 
-def _variance_of_sum(terms: Floats, count: int | None = None) -> float:
+def _variance_of_sum(terms: Floats, count: int) -> float:
     """Return the variance of a sum of `count` independent terms, which have been centred."""
-    count = count or len(terms)
     squares = float(np.einsum("i,i->", terms, terms))  # Not BLAS, whose sums depend on threads.
     return squares * count / (count - 1)
 
@@ -55,10 +56,6 @@ class Estimate:
         value, doubt = self.value - other.value, self.doubt - other.doubt
         return replace(self, value=value, influence=self.influence - other.influence, doubt=doubt)
 
-    @property
-    def _tested_per_trained(self) -> float:
-        return self.held.n_rows_tested / self.held.train_size
-
     def _unstable_share(self, of_tests: float, of_units: float) -> float:
         """Return how much of the variance between rows comes from chance in the fits.
 
@@ -72,16 +69,17 @@ class Estimate:
         companions = (np.diff(units.split_starts, append=n_tests) ** 2.0).sum() / n_tests - 1
         swapped = companions / (n_tests / repeats - 1)
         noise = (repeats * of_tests - of_units) / (repeats - 1)
-        return min(max(noise, 0.0) / (swapped * of_tests), 1.0) if of_tests > 0 else 1.0
+        share = noise / (swapped * of_tests) if of_tests > 0 else 1.0
+        return min(max(share, _LEAST_UNSTABLE_SHARE), 1.0)
 
     def _split_excess(self, of_tests: float) -> float:
         """Return the variance from splits that differ by more than their rows explain."""
-        starts, held = self.units.split_starts, self.held
+        starts = self.units.split_starts
         if starts is None or len(starts) == 1:
             return 0.0
-        between = _variance_of_sum(np.add.reduceat(self.influence, starts))
+        between = _variance_of_sum(np.add.reduceat(self.influence, starts), len(starts))
         by_chance = of_tests * (1 + math.sqrt(2 / (len(starts) - 1)))  # One standard deviation up.
-        return max(between - by_chance, 0.0) * (1 + len(held.rows) / held.train_size)
+        return max(between - by_chance, 0.0)
 
     @cached_property
     def _spread(self) -> tuple[float, float]:
@@ -89,13 +87,14 @@ class Estimate:
         count, of_test, _ = self.units
         if count < 2:
             return math.nan, math.nan
-        of_units = of_tests = _variance_of_sum(self.influence)
+        of_units = of_tests = _variance_of_sum(self.influence, count)
         if of_test is not None:
             of_units = _variance_of_sum(np.bincount(of_test, self.influence), count)
-        variance = of_units * (
-            1 + self._unstable_share(of_tests, of_units) * self._tested_per_trained
+        tests_per_trained = len(self.held.rows) / self.held.train_size
+        variance = (
+            of_units + self._unstable_share(of_tests, of_units) * of_tests * tests_per_trained
         )
-        excess = self._split_excess(of_tests)
+        excess = self._split_excess(of_tests) * (1 + tests_per_trained)
         if not excess > 0:
             return math.sqrt(variance), count - 1
         share = excess / (variance + excess)
@@ -143,7 +142,9 @@ class Estimate:
         if 0 < share < 1 and error > _ROUNDING:
             trials = share * (1 - share) / error**2
         else:
-            trials = at_risk * self.units.count / (1 + self._tested_per_trained)
+            trials = (
+                at_risk * self.units.count / (1 + self.held.n_rows_tested / self.held.train_size)
+            )
         ends = _wilson(share, quantile**2 / trials) if trials else (0.0, 1.0)
         return [float(low + end * span) for end in ends]
 
