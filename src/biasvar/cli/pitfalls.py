@@ -23,8 +23,9 @@ def is_text(column: pd.Series) -> bool:
     return column.dtype.kind != "f"
 
 
-def _is_whole(column: pd.Series) -> bool:
-    return not is_text(column) and bool((column % 1 == 0).all())
+def is_whole(column: pd.Series) -> bool:
+    values = column.to_numpy()
+    return not is_text(column) and bool((np.floor(values) == values).all())
 
 
 def is_identifier(column: pd.Series, is_unnamed: bool) -> bool:
@@ -33,7 +34,7 @@ def is_identifier(column: pd.Series, is_unnamed: bool) -> bool:
         distinct = column.nunique()
         return distinct >= _MIN_ROWS and 2 * distinct > len(column)
     has_such_name = is_unnamed or _ID_NAME.search(column.name)
-    return bool(has_such_name) and _is_whole(column) and column.nunique() > 0.9 * len(column)
+    return bool(has_such_name) and is_whole(column) and column.nunique() > 0.9 * len(column)
 
 
 def is_totals_row(target: pd.Series) -> bool:
@@ -48,8 +49,8 @@ def _possible_identifier(column: pd.Series, has_groups: bool) -> Iterator[str]:
     name = shlex.quote(column.name)
     if len(column) < _MIN_ROWS:
         return
-    is_named_so = _ID_NAME.search(column.name) and (is_text(column) or _is_whole(column))
-    if _is_whole(column) and column.is_unique and np.ptp(column.to_numpy()) < 1.1 * len(column):
+    is_named_so = _ID_NAME.search(column.name) and (is_text(column) or is_whole(column))
+    if is_whole(column) and column.is_unique and np.ptp(column.to_numpy()) < 1.1 * len(column):
         yield (
             f"Column {column.name!r} counts the rows, as an identifier does. "
             f"Unless it measures something, pass --drop {name}."

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from biasvar.cli import cells
-from biasvar.cli.pitfalls import counted, is_identifier, is_text, is_totals_row, pitfalls
+from biasvar.cli.pitfalls import counted, is_identifier, is_text, is_totals_row, is_whole, pitfalls
 from biasvar.cli.reading import TableFile, find_column
 
 # A target of whole numbers with at most this many values is taken as classes.
@@ -48,7 +48,8 @@ def _typed(
 ) -> pd.DataFrame:
     """Turn each text column that holds numbers or dates into floats."""
     columns, amounts, dates = dict(frame.items()), {}, []
-    marks = {"point" for c in columns.values() if not is_text(c) and (c % 1 > 0).any()}
+    plain = (column.dropna() for column in columns.values() if not is_text(column))
+    marks = set() if all(map(is_whole, plain)) else {"point"}
     for name, column in columns.items():
         if name in as_text or not is_text(column):
             continue
@@ -61,7 +62,7 @@ def _typed(
     for name, found in amounts.items():
         columns[name] = cells.as_numbers(columns[name], found, marks)
     for name, column in columns.items():
-        if not is_text(column) and np.isinf(column).any():
+        if not is_text(column) and np.isinf(column.to_numpy()).any():
             row = np.isinf(column).idxmax()
             raise ValueError(f"Column {name!r} is infinite in data row {row}. Correct or empty it.")
     if dates:
@@ -103,7 +104,7 @@ def _usable_rows(frame: pd.DataFrame, target: str, notes: list[str]) -> pd.DataF
 def _usable_columns(
     X: pd.DataFrame, unnamed: list[str], as_text: list[str], notes: list[str]
 ) -> pd.DataFrame:
-    if empty := [name for name in X if X[name].isna().all()]:
+    if empty := list(X.columns[X.isna().all()]):
         notes.append(f"Left out, being empty: {_listed(empty)}.")
     if labels := [n for n in X if n not in as_text and is_identifier(X[n], n in unnamed)]:
         notes.append(f"Left out as identifiers, since most rows have their own: {_listed(labels)}.")
@@ -121,7 +122,7 @@ def _is_classification(y: pd.Series, task: str | None, notes: list[str]) -> bool
     distinct = y.nunique()
     if is_text(y) and task == "regression":
         raise ValueError(f"Regression needs numbers, but {y.name!r} holds text like {y.iloc[0]!r}.")
-    is_coded = not is_text(y) and (y % 1 == 0).all() and distinct <= _MAX_CODED_CLASSES
+    is_coded = is_whole(y) and distinct <= _MAX_CODED_CLASSES
     classify = task == "classification" if task else is_text(y) or is_coded
     if classify and 2 * distinct > len(y):
         if is_coded and not task:
@@ -139,7 +140,7 @@ def _is_classification(y: pd.Series, task: str | None, notes: list[str]) -> bool
 
 
 def _class_labels(y: pd.Series) -> pd.Series:
-    return y if is_text(y) else y.astype(np.int64 if (y % 1 == 0).all() else str)
+    return y if is_text(y) else y.astype(np.int64 if is_whole(y) else str)
 
 
 def _built_in(target: str | None) -> tuple[pd.DataFrame, str]:

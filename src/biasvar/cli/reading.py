@@ -24,6 +24,7 @@ _NUMBER_TYPES = re.compile(r"u?(tiny|small|big|huge)?int(eger)?|float|double|dec
 # How far down the header may be, and how many column names a message lists.
 _HEADER_ROWS = 50
 _NAMES_SHOWN = 20
+_FIRST_ROWS = 2000
 # A column with nothing but cells like 512 and 1.234 may use the point to mark thousands.
 _THOUSANDS = r"\s*[-+]?(0|[1-9]\d{0,2}(\.\d{3})*)\s*"
 
@@ -93,14 +94,20 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def _columns_with(rows: duckdb.DuckDBPyRelation, condition: str) -> set[str]:
+    """Return the text columns in which some cell's `value` meets a condition."""
+    # One long column keeps the query small, however wide the table is.
+    query = f"SELECT DISTINCT name FROM (UNPIVOT picked ON COLUMNS(*)) WHERE {condition}"
+    return {name for (name,) in rows.query("picked", query).fetchall()}
+
+
 def _plain_numbers(rows: duckdb.DuckDBPyRelation) -> list[bool]:
     """Return which text columns hold nothing but numbers that can be read in only one way."""
-    tests = (
-        f"count({c}) = count(TRY_CAST({c} AS DOUBLE)) AND NOT "
-        f"(bool_or(contains({c}, '.')) AND bool_and(regexp_full_match({c}, '{_THOUSANDS}')))"
-        for c in map(_quoted, rows.columns)
-    )
-    return list(map(bool, rows.aggregate(", ".join(tests)).fetchall()[0]))
+    # The first rows clear most columns, and one that they do not is only read more slowly.
+    clear = _columns_with(rows.limit(_FIRST_ROWS), f"value NOT SIMILAR TO '{_THOUSANDS}'")
+    wordy = _columns_with(rows, "TRY_CAST(value AS DOUBLE) IS NULL")
+    doubtful = _columns_with(rows, "contains(value, '.')") - clear
+    return [column not in wordy and column not in doubtful for column in rows.columns]
 
 
 class TableFile:

@@ -73,6 +73,7 @@ def learning_curve(sweep: "Sweep", ax: Axes) -> None:
     ax.axvline(sweep.n_rows, color=NOISE, linewidth=0.8)
     top = ax.get_xaxis_transform()
     ax.text(sweep.n_rows, 0.99, " your data", transform=top, va="top", fontsize="small")
+    legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=3, columnspacing=1)
     finish(ax, "What more data would do", "training rows", sweep.loss_name)
 
 
