@@ -92,6 +92,13 @@ def test_blocks_in_place_of_single_rows_barely_move_the_interval():
     assert blocked.interval == pytest.approx(exact.interval, abs=0.05 * exact.standard_error)
 
 
+@pytest.mark.parametrize("n", [30_001, 2**22 + 1])
+def test_long_resamples_miss_one_row_in_e(n):
+    share = lambda rows: np.mean(np.bincount(rows, minlength=n) == 0)  # noqa: E731
+    result = bv.bootstrap(share, np.arange(n), rounds=2, method="percentile")
+    np.testing.assert_allclose(result.values, 1 / np.e, atol=1.5 / np.sqrt(n))
+
+
 def test_draws_are_uniform_and_independent():
     codes = bv.bootstrap(
         lambda x: x @ [9, 3, 1], np.arange(3), rounds=5400, method="percentile"

@@ -3,11 +3,10 @@
 from typing import Any
 
 from numba import types
-from numba.core.caching import NullCache
 from numba.extending import overload
 
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.compiling import helper, kernel
+from biasvar.kernels.compiling import helper, uncached
 from biasvar.kernels.parallel import Team, for_each
 
 SHAPE_CHANGED = "The statistic must return the same shape for every sample."
@@ -51,12 +50,8 @@ def _task(index: int, arrays: Any, offsets: Ints, statistic: Any, values: Floats
     _store(statistic(*_slices(arrays, offsets[index], offsets[index + 1])), values[index])
 
 
-@kernel
+@uncached
 def apply_statistic(team: Team, statistic: Any, arrays: Any, offsets: Ints, values: Floats) -> None:
     """Fill samples × components. Each of `arrays` holds the samples one after another."""
     # Numba warns about a tuple that begins with a function.
     for_each(team, _task, len(values), (arrays, offsets, statistic, values))
-
-
-# Its code includes the user's function, whose changes the disk cache could not notice.
-vars(apply_statistic)["_cache"] = NullCache()

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from biasvar._lazy import cached_property
 from biasvar.engine.progress import report_progress
 from biasvar.inputs import check_length, encode_labels
 from biasvar.kernels.arrays import Floats, Ints

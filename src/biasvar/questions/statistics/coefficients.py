@@ -1,7 +1,6 @@
 """A linear model's intercept and coefficients as the statistic."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
+from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset, make_dataset
 from biasvar.engine.moments_route import MomentsLearner, standard_scales
 from biasvar.engine.refit import fit_rows

@@ -1,13 +1,13 @@
 """A user's own function as the statistic."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numba.extending import is_jitted
 from scipy import sparse
 
+from biasvar._lazy import cached_property
 from biasvar.engine.dataset import take_rows
 from biasvar.inputs import check_length
 from biasvar.kernels.arrays import Floats, Ints

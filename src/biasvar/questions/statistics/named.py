@@ -1,11 +1,11 @@
 """The statistics that go by name."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from biasvar._lazy import cached_property
 from biasvar.inputs import check_finite, check_weights
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.draws import counted_medians, draw_moments
