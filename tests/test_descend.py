@@ -124,6 +124,7 @@ def test_the_surface_covers_the_path():
     x, y, heights = result.surface(5)
     assert x[0] < 0 < 3 < x[-1] and y[0] < -2 < 0 < y[-1]
     assert heights[1, 3] == bowl([x[3], y[1]])
+    assert np.ptp(bv.descend(*BOWL, [3, -2], learning_rate=1).surface()[1]) < 100
     _, heights = bv.descend(lambda x: x - math.log(x), lambda x: 1 - 1 / x, 0.1).surface()
     assert np.isnan(heights[0]) and np.isfinite(heights[-1])
 

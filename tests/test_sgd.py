@@ -302,6 +302,7 @@ def test_converged_tells_a_finished_descent_from_a_cut_or_bouncing_one():
     assert not bv.SGDRegressor(tol=None, max_iter=8, eta0=1e-3).fit(X, y).converged_
     with pytest.warns(ConvergenceWarning, match="max_iter=3"):
         assert not bv.SGDRegressor(max_iter=3).fit(X, y).converged_
+    assert not bv.SGDRegressor(eta0=1e-4).fit(X, y / 100).converged_  # `tol` stops it at once.
     bouncing = bv.SGDClassifier(learning_rate="constant", eta0=5, random_state=0)
     assert not bouncing.fit(X, np.arange(200) % 2).converged_
 

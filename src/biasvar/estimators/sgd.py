@@ -109,7 +109,7 @@ def _has_log_loss(model: Any) -> bool:
 
 
 class SGDClassifier(ClassifierMixin, BaseSGD):
-    """A linear classifier fitted by gradient descent. With many classes, each is told from the rest.
+    """A linear classifier fitted by gradient descent. Each of many classes is told from the rest.
 
     The parameters and attributes are those of `SGDRegressor` without `epsilon`, and these.
 
@@ -171,7 +171,7 @@ class SGDClassifier(ClassifierMixin, BaseSGD):
         self.standardize = standardize
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Run one epoch on these rows. The first call needs `classes`, every label that may come."""
+        """Run one epoch on these rows. The first call needs `classes`: every possible label."""
         is_first = not hasattr(self, "classes_")
         if is_first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")

@@ -33,8 +33,8 @@ from biasvar.kernels.descent.training import (
 from biasvar.kernels.linear import linear_predictions
 from biasvar.kernels.threads import thread_limit
 
-# Without `tol`, descent has converged if its last epochs cut the loss by less than this share.
-_FLAT_SHARE = 1e-3
+# The last epochs of a converged descent gain less than this share of its first and last losses.
+_FLAT_SHARE = 2e-3
 # A loss that stalls at this many times that of zero weights is bouncing, not converging.
 _FAR_ABOVE = 2.0
 
@@ -223,10 +223,12 @@ class BaseSGD(Estimator):
         curve, patience = self.loss_curve_, self.n_iter_no_change
         if curve[-1] > _FAR_ABOVE * zero_loss or BOUNCING in records.statuses:
             return False
-        if self.tol is not None:
-            return bool((records.statuses == SETTLED).all())
-        # The second term is for a loss that tends to 0, which never stops falling by a share.
-        slack = _FLAT_SHARE * (curve[-1] + _FLAT_SHARE * zero_loss)
+        if self.tol is not None and not (records.statuses == SETTLED).all():
+            return False
+        if self.tol is not None and self.early_stopping:
+            return True
+        # `tol` is in the loss's own units, so a small loss can meet it while still falling fast.
+        slack = _FLAT_SHARE * (curve[-1] + zero_loss)
         return len(curve) > patience and bool(min(curve[:-patience]) - min(curve) <= slack)
 
     def _weights(self) -> Floats:

@@ -41,6 +41,6 @@ def adagrad_stiffness(stiffness: float, gradient_over_rate: float) -> float:
 
 
 @inlined
-def over_stiffness(value: Any, stiffness: Any) -> Any:
-    """Return value / stiffness, and 0 for a weight that has never had a gradient."""
-    return value / (stiffness + 1e-300)
+def over_stiffness(value: Any, stiffness: Any, extra: float) -> Any:
+    """Return value / (stiffness + extra), and 0 for a weight that has never had a gradient."""
+    return value / (stiffness + max(extra, 1e-300))

@@ -68,7 +68,9 @@ class Descent(PlottedResult):
         path = self.path.reshape(len(self.path), -1)
         if path.shape[1] > 2:
             raise ValueError(f"A surface needs 1 or 2 coordinates, and x has {path.shape[1]}.")
-        path = path[:6] if self.stop == "diverged" else path  # Later points would dwarf the rest.
+        if self.stop == "diverged":  # Its later points would dwarf the rest.
+            is_far = np.abs(self.losses) > _ESCAPE * (abs(self.losses[0]) + 1)
+            path = path[: max(int(is_far.argmax()), 2) if is_far.any() else None]
         low, high = path.min(axis=0), path.max(axis=0)
         margin = 0.25 * np.maximum(high - low, (high - low).max() / 2 or 4.0)
         axes = np.linspace(low - margin, high + margin, points).T

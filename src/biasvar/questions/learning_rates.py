@@ -36,7 +36,7 @@ class LearningRates(PlottedResult):
     """The training loss of each learning rate, in ascending order of rate.
 
     `losses` is rates × epochs, and NaN once a descent has overflowed. `start_loss` is the loss of
-    zero weights. `model` is ready to fit at the `best` rate; both are None if no rate made progress.
+    zero weights. `model` is ready to fit at the `best` rate; both are None if no rate helped.
     """
 
     rates: Floats

@@ -14,6 +14,8 @@ from biasvar.kernels.compiling import inlined
 from biasvar.kernels.lanes import LANES, lane_sum, load, load_some, zero_lanes
 from biasvar.kernels.memory import prefetch
 
+_GROUP = 4
+
 
 class Design(NamedTuple):
     values: Floats  # Row after row.
@@ -23,7 +25,7 @@ class Design(NamedTuple):
 
 
 def as_design(matrix: Any) -> Design:
-    """View an array or a CSR matrix with no repeated entries. Other types and layouts are copied."""
+    """View an array, or CSR with no repeated entries. Other types and layouts are copied."""
     if not sparse.issparse(matrix):
         return Design(frozen(matrix).reshape(-1), None, None, int(matrix.shape[1]))
     indices = matrix.indices
@@ -72,25 +74,37 @@ def walk(
 ) -> float:
     """Return the sum of `visit(context, column, value)` over a row.
 
-    A dense row's values come as lanes, the last of them padded with zeros. Meanwhile half as many
+    A dense row's values come as lanes, the last of them padded with zeros. Meanwhile as many
     values of `stored` are prefetched, from `ahead` on. Shuffled rows would otherwise each wait for
     memory, and prefetching a row all at once stalls the arithmetic.
     """
     count, total = len(values), 0.0
     if columns is not None:
-        for place in range(count):
-            prefetch(stored, ahead + (place >> 1))
-            prefetch(columns, ahead + (place >> 1))
-            total += visit(context, np.int64(column_at(columns, start, place)), values[place])
+        grouped = count - count % _GROUP
+        for first in range(0, grouped, _GROUP):
+            prefetch(stored, ahead + first)
+            prefetch(columns, ahead + first)
+            part = 0.0  # Groups are summed apart, so that each need not wait for the one before.
+            for offset in range(_GROUP):
+                place = first + offset
+                value = load(values, place, part)
+                part += visit(context, np.int64(column_at(columns, start, place)), value)
+            total += part
+        prefetch(stored, ahead + count)
+        prefetch(columns, ahead + count)
+        for place in range(grouped, count):
+            value = load(values, place, total)
+            total += visit(context, np.int64(column_at(columns, start, place)), value)
         return total
     even = odd = zero_lanes()
     place = 0
     while place + 2 * LANES <= count:
-        prefetch(stored, ahead + (place >> 1))
+        prefetch(stored, ahead + place)
         even = even + visit(context, place, load(values, place, even))
         odd = odd + visit(context, place + LANES, load(values, place + LANES, odd))
         place += 2 * LANES
-    prefetch(stored, ahead + (count >> 1))
+    prefetch(stored, ahead + min(place, count - 1))
+    prefetch(stored, ahead + count - 1)
     while place < count:
         even = even + visit(context, place, load_some(values, place, count - place))
         place += LANES

@@ -39,8 +39,8 @@ HEADER = 8  # A whole cache line, which keeps the tallies aligned.
 
 NO_CLASS = -1.0
 _SMALLEST_SHRINK = 1e-100
-_ROWS_AHEAD = 12
-_LONG_ROW, _LONG_ROWS_AHEAD = 128, 4
+_ROWS_AHEAD = 8
+_LONG_ROW, _LONG_ROWS_AHEAD = 88, 4
 _POLLED_ROWS = 4096
 
 
@@ -94,7 +94,7 @@ def target_and_weight(targets: Targets, row: int) -> tuple[float, float]:
 
 @inlined
 def _adagrad_weight(tally: float, stiffness: float, l1_sum: float, l2_sum: float) -> float:
-    return over_stiffness(soft_threshold(tally, l1_sum), stiffness + l2_sum)
+    return over_stiffness(soft_threshold(tally, l1_sum), stiffness, l2_sum)
 
 
 @helper
@@ -197,13 +197,17 @@ def _run_rows(
     total, batch_slope, batch_rows = 0.0, 0.0, 0
 
     for visit in range(len(order)):
-        prefetch_span(X.starts, order[np.uint64(min(visit + 2 * lead, last))])
-        coming = order[np.uint64(min(visit + lead, last))]
-        ahead, ahead_stop = row_span(X.starts, X.width, coming)
-        prefetch(targets.values, coming)
+        # A busy processor drops some prefetches, so each row is asked for twice: from afar while
+        # stepping, and from near while reading.
+        near = order[np.uint64(min(visit + lead, last))]
+        far = order[np.uint64(min(visit + 2 * lead, last))]
+        prefetch_span(X.starts, order[np.uint64(min(visit + 3 * lead, last))])
+        prefetch(targets.values, far)
+        prefetch(targets.values, near)
         if len(targets.weights):
-            prefetch(targets.weights, coming)
+            prefetch(targets.weights, far)
 
+        ahead = row_span(X.starts, X.width, near)[0]
         start, stop = row_span(X.starts, X.width, order[visit])
         values, columns = window(X.values, start, stop), X.columns
         if not plain and len(scaler.factors):
@@ -218,14 +222,14 @@ def _run_rows(
             product = walk(
                 _read_scheduled, (tallies, l1_sum), values, columns, start, X.values, ahead
             )
-        raw = shrink * product + intercept
+        raw = (product if adagrad else shrink * product) + intercept
         target, row_weight = target_and_weight(targets, order[visit])
         slope = row_weight * loss_slope(loss, target, raw)
         # Adding 0 × raw carries NaN and infinity past the losses that are flat for a large margin.
         total += row_weight * loss_value(loss, target, raw) + 0.0 * raw
 
         # The weights' gradient is factor × values.
-        factor, ahead = slope, (ahead + ahead_stop) >> 1
+        factor, ahead = slope, row_span(X.starts, X.width, far)[0]
         if not plain and batch_size > 1:
             walk(_add_multiple, (scratch.gradient, slope), values, columns, start, X.values, ahead)
             batch_slope, batch_rows = batch_slope + slope, batch_rows + 1
@@ -242,7 +246,7 @@ def _run_rows(
             l1_sum, l2_sum = l1_sum + penalty.l1, l2_sum + penalty.l2
             stiffness = adagrad_stiffness(state[INTERCEPT_STIFFNESS], slope * over_rate)
             state[INTERCEPT_STIFFNESS] = stiffness
-            intercept_step = over_stiffness(slope, stiffness)
+            intercept_step = over_stiffness(slope, stiffness, 0.0)
         else:
             shrink *= max(1.0 - rate * penalty.l2, 0.0)
             if shrink < _SMALLEST_SHRINK:

@@ -50,7 +50,7 @@ def follow(
         if rule.adagrad:
             for j in range(len(x)):
                 stiffnesses[j] = adagrad_stiffness(stiffnesses[j], slope[j] / rule.rate)
-            moved = x - over_stiffness(slope, stiffnesses)
+            moved = x - over_stiffness(slope, stiffnesses, 0.0)
         else:
             moved = x - learning_rate(rule, float(done + step)) * slope
         np.add(moved, 0.0, path[step + 1])  # A copy that is quick to compile, and in Python too.

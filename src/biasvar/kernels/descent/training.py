@@ -1,7 +1,7 @@
 """Whole descents, many at once: epochs, the stopping rule, and the verdict on where they ended."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from biasvar.kernels.descent.epoch import (
 )
 from biasvar.kernels.descent.scaling import ColumnScaler
 from biasvar.kernels.losses import Loss, loss_value
-from biasvar.kernels.parallel import Team, for_each, stopped
+from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.penalties import penalty_value
 from biasvar.kernels.rows import RowSets, rows_of
 from biasvar.kernels.steps import StepRule, learning_rate
@@ -30,6 +30,8 @@ from biasvar.kernels.streams import shuffle, stream
 UNFINISHED, SETTLED, BOUNCING, DIVERGED, OVERSHRUNK = range(5)
 
 _SAMPLED_ROWS = 512
+# From this many rows on, a shuffle takes longer than waking a thread for it.
+_ROWS_SHUFFLED_ASIDE = 20_000
 # scikit-learn's "adaptive" schedule.
 _RATE_CUT = 5.0
 _SMALLEST_RATE = 1e-6
@@ -114,9 +116,20 @@ def _read_in_data_units(
 
 
 @uncounted
-def _copy(source: Floats, out: Floats) -> None:
+def _copy(source: Any, out: Any) -> None:
     for place in range(len(source)):
         out[place] = source[place]
+
+
+@uncounted
+def _epoch_or_shuffle(task: int, epoch: Any, loss: Floats, next_order: Ints, random: Any) -> None:
+    """An epoch cannot be shared out, but a spare thread can draw the next one's order."""
+    team, X, scaler, targets, order, method, state, scratch = epoch
+    if task == 0:
+        loss[0] = run_epoch(team, X, scaler, targets, order, method, state, scratch)
+    else:
+        _copy(order, next_order)
+        random[0] = shuffle(random[0], next_order)
 
 
 @helper
@@ -137,11 +150,21 @@ def _descend(
     scaler = ColumnScaler(resamples.centres[resample], resamples.factors[resample])
     train, validation = rows_of(resamples.train, resample), rows_of(resamples.validation, resample)
     # A private state, since neighbouring descents would fight over a cache line at every step.
-    state, order = descents.states[index].copy(), train.copy()
+    state, order, next_order = (
+        descents.states[index].copy(),
+        train.copy(),
+        np.empty(len(train), np.int64),
+    )
     scratch = new_scratch(X.width)
     seed, rate = resamples.seeds[resample], descents.rates[index]
-    random = stream(seed, np.int64(state[STEPS]))
+    random, epoch_loss = np.empty(1, np.uint64), np.empty(1)
+    random[0] = stream(seed, np.int64(state[STEPS]))
     is_full_batch, every_row = shared.batch_size >= len(train), np.int64(1)
+    shuffles = seed >= 0 and not is_full_batch
+    if shuffles:
+        random[0] = shuffle(random[0], order)
+    has_spare = len(descents.rates) == 1 and len(train) >= _ROWS_SHUFFLED_ASIDE
+    crew = team if has_spare else alone(team)
     weights = np.empty(X.width + 1)
     penalty = _read_in_data_units(state, shared, scaler, weights)
     status, epoch, stalls, best, rule = UNFINISHED, 0, 0, math.inf, shared.rule
@@ -150,16 +173,18 @@ def _descend(
         while status == UNFINISHED and epoch < stopping.checkpoints[checkpoint]:
             if stopped(team):
                 return
-            if seed >= 0 and not is_full_batch:
-                random = shuffle(random, order)
             rule = StepRule(rate, rule.power, rule.delay, rule.adagrad)
             method = Method(
                 shared.loss, shared.penalty, rule, shared.batch_size, shared.fit_intercept
             )
-            loss = run_epoch(team, X, scaler, targets, order, method, state, scratch)
+            work = (team, X, scaler, targets, order, method, state, scratch)
+            n_tasks = 2 if shuffles and epoch + 1 < stopping.checkpoints[-1] else 1
+            for_each(crew, _epoch_or_shuffle, n_tasks, (work, epoch_loss, next_order, random))
+            if shuffles:
+                order, next_order = next_order, order
             # A full batch's loss is that of the weights before its step, and so is its penalty.
             earlier_penalty, penalty = penalty, _read_in_data_units(state, method, scaler, weights)
-            loss += earlier_penalty if is_full_batch else penalty
+            loss = epoch_loss[0] + (earlier_penalty if is_full_batch else penalty)
             watched = loss
             if len(validation):
                 watched = -_assess(X, targets, validation, every_row, shared.loss, weights)[2]
@@ -226,5 +251,5 @@ def _predict_set(index: int, X: Design, tests: RowSets, weights: Floats, out: Fl
 
 @kernel
 def predict_sets(team: Team, X: Design, tests: RowSets, weights: Floats, out: Floats) -> None:
-    """Fill in checkpoints × rows × outputs from weights of sets × outputs × checkpoints × columns."""
+    """Fill in checkpoints × rows × outputs, from sets × outputs × checkpoints × weights."""
     for_each(team, _predict_set, len(tests.starts), (X, tests, weights, out))
