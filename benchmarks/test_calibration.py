@@ -151,7 +151,7 @@ def test_coverage(name, n, plan, metric):
         theirs = np.mean(abs(score - expected) <= reference / 2)
         print(f"  Nadeau-Bengio {theirs:.1%}, width ratio {width:.2f}")
     assert covers >= 0.9
-    # On repeated folds Nadeau and Bengio's interval is too narrow to cover.
+    # Nadeau and Bengio's interval narrows with repeats, even for a model that is unstable.
     if plan in ("10-fold", "5-fold") and np.isfinite(width):
         assert width <= 1
 
