@@ -35,6 +35,13 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_blas_threads(library: Any, count: int) -> None:
+    library.set_num_threads(count)
+    # Recent threadpoolctl ignores all other threads until the one that set a count lets go.
+    if hasattr(library, "clear_controlling_thread"):
+        library.clear_controlling_thread()
+
+
 class _SingleBlasThread(contextlib.ContextDecorator):
     """Holds BLAS at one thread until the last of any overlapping users leaves.
 
@@ -52,7 +59,7 @@ class _SingleBlasThread(contextlib.ContextDecorator):
                 counts = ((library, library.get_num_threads()) for library in _blas_libraries())
                 self._restore = [(library, count) for library, count in counts if count != 1]
                 for library, _ in self._restore:
-                    library.set_num_threads(1)
+                    _set_blas_threads(library, 1)
             self._users.append(threading.get_ident())
 
     def __exit__(self, *_: object) -> None:
@@ -63,7 +70,7 @@ class _SingleBlasThread(contextlib.ContextDecorator):
     def _restore_if_unused(self) -> None:
         while self._restore and not self._users:
             library, count = self._restore.pop()
-            library.set_num_threads(count)
+            _set_blas_threads(library, count)
 
     def forget_other_threads(self) -> None:
         """After a fork, only the forking thread lives on."""
