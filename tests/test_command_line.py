@@ -106,6 +106,13 @@ def test_evaluate_equals_encoding_in_each_fold(run, grouped):
     assert ours["score"] == pytest.approx(expected.score)
 
 
+def test_the_positive_class_can_be_chosen(run):
+    HOMES.assign(price=(HOMES["price"] > 2).astype(int)).to_csv("homes.csv", index=False)
+    out = run("evaluate homes.csv --target price --model tree --metric recall --positive 0 --json")
+    result = json.loads(out[1])["models"]["tree"]
+    assert result["score"] == pytest.approx(result["confusion"][0][0] / sum(result["confusion"][0]))
+
+
 def test_text_columns_keep_the_fast_route(run):
     out = run("evaluate homes.csv --target price --drop age --json")[1]
     assert [m["route"] for m in json.loads(out)["models"].values()] == ["moments", "compiled"]
@@ -153,6 +160,7 @@ MISTAKES = {
     "evaluate --cv 1": "cv must be",
     "evaluate --metric happiness": "happiness",
     "evaluate --model my_models:Broken": "KeyError: 'lost'",
+    "evaluate homes.csv --target town --positive west": "--positive must be one of",
     "compare --model tree": "two models or more",
 }
 

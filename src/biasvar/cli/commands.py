@@ -50,6 +50,8 @@ def _ask(
     given = {name: getattr(options, name, None) for name in ("cv", "metric", "loss")}
     keywords = {name: value for name, value in given.items() if value is not None}
     keywords |= {"groups": problem.groups, "n_jobs": options.jobs, "random_state": options.seed}
+    if getattr(options, "positive", None) is not None:
+        keywords["pos_label"] = problem.label(options.positive)
     question = getattr(biasvar, options.command)
     results = {}
     for name, subject in ({"": models} if options.command == "compare" else models).items():

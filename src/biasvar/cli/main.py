@@ -106,6 +106,7 @@ def _add_question_options(parser: argparse.ArgumentParser, command: str, models:
         add(
             "--metric", metavar="NAME", help="such as mse, mae, r2, accuracy, f1, log_loss, roc_auc"
         )
+        add("--positive", metavar="LABEL", help="the class that f1, precision and recall count")
     add("--cv", type=_cv, metavar="FOLDS", help="a number of folds, a holdout fraction, or loo")
     add("--seed", type=int, default=0, metavar="N", help="seeds the folds and models (default: 0)")
     add("--jobs", type=int, metavar="N", help="use at most this many cores")

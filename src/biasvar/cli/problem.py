@@ -4,6 +4,7 @@ import shlex
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,16 @@ class Problem:
             f"{self.source}: predicting {self.y.name!r} ({kind}) from "
             f"{counted(self.X.shape[1], 'column')}, on {len(self.y):,} rows."
         )
+
+    def label(self, wanted: str) -> Any:
+        """Return the class that --positive names."""
+        if not self.classify:
+            raise ValueError(f"--positive needs classes, and {self.y.name!r} is a number.")
+        labels = {str(label): label for label in self.y.unique().tolist()}
+        found = [name for name in labels if name.lower() == wanted.lower()]
+        if wanted not in labels and len(found) != 1:
+            raise ValueError(f"--positive must be one of {_listed(labels)}, not {wanted!r}.")
+        return labels[wanted if wanted in labels else found[0]]
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -52,7 +52,7 @@ def confusion(result: "Evaluation", ax: Axes) -> None:
     if len(labels) <= _WRITTEN_CLASSES:
         for (row, column), count in np.ndenumerate(counts):
             share = shares[row, column]
-            cell = show(count) + f"\n{share:.0%}" * (len(labels) <= 5)
+            cell = show(count) + f"\n{share:.1%}" * (len(labels) <= 5)
             colour = "white" if share > 0.6 else INK if count else NOISE
             ax.text(column, row, cell, ha="center", va="center", color=colour, fontsize="small")
     if len(labels) <= _NAMED_CLASSES:
