@@ -89,9 +89,8 @@ def _advice(remedies: list[Remedy], loss: float) -> str:
 def _more_data(curve: Sweep, loss: float) -> Remedy:
     assert curve._trend is not None
     rows = 2 * curve.n_rows
-    gain, *interval = curve._trend.gain(curve.n_rows, rows)
     fields = {"name": "more data", "change": f"{rows:,} rows (a forecast)", "treats": "variance"}
-    return remedy_with(loss, gain, (interval[0], interval[1]), model=None, **fields)
+    return remedy_with(loss, *curve._trend.gain_from_doubling(), model=None, **fields)
 
 
 def reference_panel(model: Any, short: Trial) -> Panel | None:

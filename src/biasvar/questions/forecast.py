@@ -1,4 +1,8 @@
-"""The loss that more data would bring."""
+"""The loss that more data would bring.
+
+Each doubling of the rows is taken to cut the variance as the last one did. It cuts bias² + noise
+by less each time, since the noise in it stays.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +11,12 @@ from typing import NamedTuple
 from biasvar.inputs import check_number
 
 FURTHEST = 4  # Times the rows at hand.
-_NORMAL_90 = 1.645
+_NORMAL_90, _NORMAL_95 = 1.645, 1.96
+# These were set on the benchmark's tuning problems.
+_FADING = 0.7  # Each doubling's effect on bias² + noise, as a share of the one before.
+_LEAST_VARIANCE_KEPT, _LEAST_REST_KEPT = 0.5, 0.6
+_DOUBTED_FALL, _LEAST_DOUBT = 0.5, 0.02
+_DOUBTED_GAIN, _DOUBT_FROM_LOSS = 0.4, 0.4
 
 
 class Forecast(NamedTuple):
@@ -16,6 +25,10 @@ class Forecast(NamedTuple):
     estimate: float
     low: float
     high: float
+
+
+def _kept(now: float, before: float, least: float) -> float:
+    return min(max(now / before, least), 1.0) if before > 0 else 1.0
 
 
 @dataclass(frozen=True)
@@ -30,31 +43,33 @@ class Trend:
     half_loss: float
     half_variance: float
 
-    def fall(self, n: float) -> float:
-        """Return how much lower the loss is expected to be with n training rows."""
-        doublings = math.log2(n / self.size)
-        variance = max(self.variance, 0.0)
-        kept = min(max(variance / self.half_variance, 0.5), 1.0) if self.half_variance > 0 else 1.0
-        rest, half_rest = self.loss - variance, self.half_loss - self.half_variance
-        rest_kept = min(rest / half_rest, 1.0) if half_rest > 0 else 1.0
-        steps = (1 - 0.7**doublings) * 0.7 / 0.3
-        return self.loss - variance * kept**doublings - rest * rest_kept**steps
+    def _expected(self, n: float) -> float:
+        doublings = max(math.log2(n / self.size), 0.0)
+        variance, half_variance = max(self.variance, 0.0), max(self.half_variance, 0.0)
+        rest, half_rest = self.loss - variance, self.half_loss - half_variance
+        faded = _FADING * (1 - _FADING**doublings) / (1 - _FADING)
+        return (
+            variance * _kept(variance, half_variance, _LEAST_VARIANCE_KEPT) ** doublings
+            + rest * _kept(rest, half_rest, _LEAST_REST_KEPT) ** faded
+        )
 
-    def gain(self, start: float, n: float) -> Forecast:
-        """Return the fall in loss between two training sizes."""
-        fall = self.fall(n) - self.fall(max(start, self.size))
-        return Forecast(fall, fall / 2, min(2 * fall, self.loss))
+    def gain_from_doubling(self) -> tuple[float, tuple[float, float]]:
+        """Return the fall in loss from twice the rows at hand, and a 95% interval."""
+        gain = self._expected(self.n_rows) - self._expected(2 * self.n_rows)
+        doubt = math.hypot(_DOUBTED_GAIN * gain, _DOUBT_FROM_LOSS * self.standard_error)
+        return gain, (gain - _NORMAL_95 * doubt, min(gain + _NORMAL_95 * doubt, self.loss))
 
     def forecast(self, n: float) -> Forecast:
-        check_number("n", n, at_least=math.floor(self.size))
+        check_number("n", n, at_least=self.size)
         if n > FURTHEST * self.n_rows:
             raise ValueError(
                 f"A forecast reaches {FURTHEST} times the data, or {FURTHEST * self.n_rows:,} "
                 f"rows, and not {n:,}."
             )
-        estimate = self.loss - self.fall(n)
+        estimate = self._expected(n)
         if estimate <= 0:
             return Forecast(0.0, 0.0, 0.0)
-        doubt = math.hypot(self.standard_error / self.loss, 0.5 * math.log(self.loss / estimate))
+        fall = math.log(self.loss / estimate)
+        doubt = math.hypot(self.standard_error / self.loss, _DOUBTED_FALL * fall, _LEAST_DOUBT)
         factor = math.exp(_NORMAL_90 * doubt)
         return Forecast(estimate, estimate / factor, estimate * factor)

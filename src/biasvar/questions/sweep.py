@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from biasvar.engine.plans import shuffled_order
 from biasvar.engine.refit import fit_rows
 from biasvar.engine.resampling import Resampler
 from biasvar.inputs import check_number
@@ -89,7 +90,7 @@ def _fit_share(trial: Trial, resampler: Resampler, share: float) -> Floats:
     random, sampler = (np.random.default_rng([trial.seed, stream]) for stream in (2, 3))
     pairs = []
     for train, test in trial.probes:
-        ring = Ring(trial.data, train, random)
+        ring = Ring(trial.data, shuffled_order(trial.data, train, random))
         for rows in (ring.run(start, share) if share < 1 else train for start in starts):
             scored = some_rows(rows, _MOST_SCORED_TRAINING_ROWS, sampler)
             pairs.append((rows, np.concatenate([test, scored])))

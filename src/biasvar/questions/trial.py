@@ -23,7 +23,7 @@ Pair = tuple[Ints, Ints]
 # More test rows than this add time to a comparison of fits, and no precision.
 _MOST_PROBE_ROWS = 20_000
 # By default, rounds of extra fits go on until they have covered about this many rows.
-_ROWS_IN_ALL_ROUNDS = 25_000
+_ROWS_IN_ALL_ROUNDS = 10_000
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 20
 _ENOUGH_COMPARED_ROWS, _MOST_COMPARED_SPLITS = 10_000, 10
 

@@ -43,9 +43,9 @@ class Tallies(NamedTuple):
 class Ring:
     """Training rows in shuffled order, which can be cut without breaking up a group."""
 
-    def __init__(self, data: Dataset, rows: Ints, random: np.random.Generator) -> None:
-        self.data, self.order = data, shuffled_order(data, rows, random)
-        self.cuts = np.arange(len(rows) + 1)
+    def __init__(self, data: Dataset, order: Ints) -> None:
+        self.data, self.order = data, order
+        self.cuts = np.arange(len(order) + 1)
         if data.groups is not None:
             self.cuts = np.flatnonzero(np.diff(data.groups[self.order], prepend=-1, append=-1))
         self.units = len(self.cuts) - 1
@@ -70,6 +70,19 @@ class Ring:
                 f"row(s), is too rare: a training set of {len(rows)} rows holds only one class."
             )
         return rows
+
+
+def _chance_order(data: Dataset, rows: Ints, random: np.random.Generator) -> Ints:
+    """Shuffle rows. Chance in the classes' shares is variance too, so only rare ones are spread."""
+    if data.classes is None or data.groups is not None:
+        return shuffled_order(data, rows, random)
+    order = random.permutation(rows)
+    codes, sixth = data.codes[order], len(rows) / 6
+    # Every run holds one of these two stretches whole.
+    cores = (codes[int(start * sixth) + 1 : int((start + 2) * sixth)] for start in (1, 4))
+    n_classes = np.count_nonzero(np.bincount(codes))
+    is_even = all(np.count_nonzero(np.bincount(core)) == n_classes for core in cores)
+    return order if is_even else shuffled_order(data, rows, random)
 
 
 def _tally(trial: Trial, rows: Ints, fits: list[Floats]) -> Floats:
@@ -120,7 +133,7 @@ def _share_at(sums: Tallies, size: float) -> Floats:
     steps = np.log(size / 0.75) / np.log(1.5)
     step = ratio(large, half, 1.0)
     # Least squares has the fastest steady fall, in proportion to the rows.
-    step = np.clip(step, 1 / 1.5, 1.2) if steps > 0 else np.maximum(step, 1e-9)
+    step = np.clip(step, 1 / 1.5, 1.5) if steps > 0 else np.maximum(step, 1e-9)
     return np.minimum(large * step**steps, _LARGEST_SHARE)
 
 
@@ -178,7 +191,7 @@ def measure_spread(trial: Trial, resampler: Resampler) -> list[Spread]:
     probes = trial.probes * -(-trial.rounds // len(trial.probes))
     pairs = []
     for train, test in probes:
-        ring = Ring(trial.data, train, random)
+        ring = Ring(trial.data, _chance_order(trial.data, train, random))
         pairs += [(ring.run(start / 12, length / 12), test) for start, length in runs]
     fits = iter(trial.predict(resampler, pairs))
     rounds = [_tally(trial, test, list(itertools.islice(fits, len(runs)))) for _, test in probes]

@@ -5,6 +5,10 @@ from typing import NamedTuple
 
 # A part limits a model if it makes up this share of the loss or more.
 THRESHOLD = 0.2
+# Set on the benchmark's tuning problems. A part within this many standard errors of the threshold
+# is too close to call, and the references overfit a little, so their correction goes too far.
+_ERRORS = 0.5
+_TRUSTED_CORRECTION, _DOUBTED_CORRECTION = 0.8, 0.1
 
 
 class Evidence(NamedTuple):
@@ -62,9 +66,9 @@ def _flag(low: float, high: float) -> bool | None:
 def judge(evidence: Evidence) -> Judgement:
     """Flag each part whose whole plausible range lies on one side of the threshold."""
     variance, variance_error, bound, corrected, noise_error = evidence
-    rest, doubt = 1 - variance, 0.5 * math.hypot(variance_error, noise_error)
-    noise = corrected
-    doubt += 0.2 * (bound - corrected)
+    rest, correction = 1 - variance, bound - corrected
+    noise = bound - _TRUSTED_CORRECTION * correction
+    doubt = _ERRORS * math.hypot(variance_error, noise_error) + _DOUBTED_CORRECTION * correction
     low, noise, high = (
         min(max(share, 0.0), rest) for share in (noise - doubt, noise, noise + doubt)
     )
@@ -72,5 +76,5 @@ def judge(evidence: Evidence) -> Judgement:
         noise,
         (low, high),
         _flag(rest - high, rest - low),
-        _flag(variance - 0.5 * variance_error, variance + 0.5 * variance_error),
+        _flag(variance - _ERRORS * variance_error, variance + _ERRORS * variance_error),
     )
