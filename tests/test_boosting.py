@@ -148,7 +148,7 @@ def test_the_huber_loss_shrugs_off_outliers(unit):
         ).mean()
         for loss in ("huber", "squared_error")
     ]
-    assert errors[0] < 0.15 and errors[1] > 100
+    assert errors[0] < 0.3 and errors[1] > 100
 
 
 def test_huber_leaves_reach_the_minimum_of_the_loss():

@@ -77,7 +77,7 @@ def _binned(samples: Samples, max_bins: int) -> tuple[Bins, Bundles]:
     bundles = Bundles(
         np.empty(bins.codes.size, np.uint8),
         np.empty(count, np.int64),
-        np.empty((count, n_features + 1), np.int64),
+        np.empty((count, n_features), np.int64),
         np.empty((count, n_features), np.int64),
         np.empty((count, n_features, MAX_CELLS), np.uint8),
     )

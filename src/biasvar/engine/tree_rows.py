@@ -4,6 +4,7 @@ import math
 import numbers
 import weakref
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from biasvar.kernels.trees.prediction import BLOCK_ROWS, add_trees
 CHUNK_BYTES = 2**26
 # Sorting a row costs about as much as skipping this many in a column that is sorted already.
 _SORT_COST = 12
-_SORTED_AT_ONCE = 2**18
+_SORTED_AT_ONCE = 2**16
 
 _sorted_columns: "weakref.WeakKeyDictionary[Dataset, Ints]" = weakref.WeakKeyDictionary()
 
@@ -89,8 +90,14 @@ def _sort_spans(X: Floats, starts: Ints, sizes: Ints) -> Ints:
     entries = np.empty(X.shape[::-1], np.int64)
     if len(starts) == 1:
         step = max(1, _SORTED_AT_ONCE // len(X))
-        for first in range(0, len(entries), step):
+
+        def sort(first: int) -> None:
             entries[first : first + step] = _sort_lines(X[:, first : first + step].T.copy())
+
+        firsts = range(0, len(entries), step)
+        # NumPy's sort releases the GIL. A pool starts no thread until it is given work.
+        with ThreadPoolExecutor(threads.available_threads()) as pool:
+            list((pool.map if len(firsts) > 1 else map)(sort, firsts))
     else:
         for size in np.unique(sizes):
             rows = starts[sizes == size, None] + np.arange(size)

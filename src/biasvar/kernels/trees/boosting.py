@@ -7,13 +7,14 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, kernel, uncounted
-from biasvar.kernels.losses import HUBER, Loss, loss_curvature, loss_slope, loss_value, softmax
+from biasvar.kernels.losses import Loss
 from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.rows import RowSets
 from biasvar.kernels.streams import stream
 from biasvar.kernels.trees.bins import Bins
-from biasvar.kernels.trees.bundles import FEW_BINS, Bundles
+from biasvar.kernels.trees.bundles import Bundles
 from biasvar.kernels.trees.columns import Samples
+from biasvar.kernels.trees.gradients import Scored, add_round, column_sum, score_block, start_scores
 from biasvar.kernels.trees.grower import (
     LEAF,
     N_LEAVES,
@@ -25,6 +26,7 @@ from biasvar.kernels.trees.grower import (
     plant,
 )
 from biasvar.kernels.trees.histograms import (
+    STRIDE,
     SUM_BITS,
     Binned,
     Steps,
@@ -33,10 +35,12 @@ from biasvar.kernels.trees.histograms import (
     share_sums,
     tally_shard,
 )
-from biasvar.kernels.trees.prediction import BLOCK_ROWS, add_leaves, walk
+from biasvar.kernels.trees.prediction import BLOCK_ROWS
 
 # Less work than this, in rows × columns, is not worth waking a second thread.
 _PARALLEL_CELLS = 16_000
+# NumPy's booleans are not literals to Numba, so both share one compiled function.
+_VALUE, _DERIVATIVES = np.True_, np.False_
 
 
 class Schedule(NamedTuple):
@@ -65,53 +69,9 @@ class Watch(NamedTuple):
     losses: Floats  # Sets × (rounds + 1): their mean loss before each round, and after the last.
 
 
-class _Scored(NamedTuple):
-    """Some rows and the model's state on them."""
-
-    rows: Ints
-    targets: Floats
-    weights: Floats
-    raw: Floats  # Rows × outputs.
-    slopes: Floats
-    curvatures: Floats
-    sums: Floats  # Blocks × (loss, then absolute slope and curvature for each output).
-
-
-@uncounted
-def _score_block(block: int, scored: _Scored, loss: Loss, wants_value: bool) -> None:
-    """Sum a block's loss, or else fill in its slopes and curvatures and sum those."""
-    rows, targets, weights, raw, slopes, curvatures, _ = scored
-    sums, n_outputs = scored.sums[block], raw.shape[1]
-    start, stop = block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS
-    stop = stop if stop < len(rows) else len(rows)
-    total = 0.0
-    for place in range(start, stop if n_outputs > 1 else start):
-        log_sum = softmax(raw[place], slopes[place])
-        total += weights[rows[place]] * (log_sum - raw[place, int(targets[rows[place], 0])])
-    for place in range(start, stop if wants_value and n_outputs == 1 else start):
-        total += weights[rows[place]] * loss_value(loss, targets[rows[place], 0], raw[place, 0])
-    sums[0] = total
-    for k in range(0 if wants_value else n_outputs):
-        slope_sum = curvature_sum = 0.0
-        for place in range(np.uint64(start), np.uint64(stop)):
-            row = np.uint64(rows[place])
-            if n_outputs == 1:
-                slope = loss_slope(loss, targets[row, 0], raw[place, 0])
-            else:
-                slope = slopes[place, k] - (targets[row, 0] == k)
-            curvature = weights[row] * loss_curvature(loss, slope)
-            if loss.kind == HUBER and curvature == 0.0:
-                # Newton's step is infinite on a straight line, so take the parabola that bounds it.
-                curvature = weights[row] * slope / (raw[place, 0] - targets[row, 0])
-            slopes[place, k], curvatures[place, k] = weights[row] * slope, curvature
-            slope_sum += abs(weights[row] * slope)
-            curvature_sum += curvature
-        sums[2 * k + 1], sums[2 * k + 2] = slope_sum, curvature_sum
-
-
 @uncounted
 def _start_shard(
-    shard: int, data: Binned, scored: _Scored, k: int, slope_scale: float, curvature_scale: float
+    shard: int, data: Binned, scored: Scored, k: int, slope_scale: float, curvature_scale: float
 ) -> None:
     """Put a shard's rows in the root, with their slopes and curvatures as whole numbers."""
     n_rows, n_shards = len(data.pairs), len(data.ranges)
@@ -144,43 +104,6 @@ def _scale_below(total: float, bits: int) -> float:
     return math.ldexp(1.0, exponent if exponent < 1000 else 1000)
 
 
-@helper
-def _start_scores(
-    sets: RowSets, group: int, targets: Floats, weights: Floats, baseline: Floats
-) -> tuple[_Scored, float]:
-    """Return a set's state before the first round, and its total weight."""
-    rows = sets.rows[sets.starts[group] : sets.stops[group]]
-    shape, total_weight = (len(rows), len(baseline)), 0.0
-    raw = np.empty(shape, np.float64)
-    for place in range(len(rows)):
-        total_weight += weights[rows[place]]
-        for k in range(len(baseline)):
-            raw[place, k] = baseline[k]
-    sums = np.empty(((len(rows) + BLOCK_ROWS - 1) // BLOCK_ROWS, 2 * shape[1] + 1), np.float64)
-    slopes, curvatures = np.empty(shape, np.float64), np.empty(shape, np.float64)
-    return _Scored(rows, targets, weights, raw, slopes, curvatures, sums), total_weight
-
-
-@uncounted
-def _column_sum(sums: Floats, column: int) -> float:
-    total = 0.0
-    for block in range(len(sums)):
-        total += sums[block, column]
-    return total
-
-
-@uncounted
-def _watch_block(
-    block: int, X: Floats, held: _Scored, trees: Trees, roots: Ints, work: Ints
-) -> None:
-    """Add the last round's trees to a block of watched rows."""
-    start, stop = block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS
-    for k in range(len(roots)):
-        reached, root = work[2 * block], roots[k]
-        walk(X, held.rows[start:stop], trees.nodes[root:], reached, work[2 * block + 1])
-        add_leaves(trees.values[root:], reached, held.raw[start:stop], k)
-
-
 @uncounted
 def _grow(
     team: Team,
@@ -204,7 +127,7 @@ def _grow(
     while kept >= 0 and not stopped(team):
         large, small = leaves[kept], leaves[added]
         goes_on = added == 0 or may_split(growth, large, limits)
-        work = large.count + goes_on * small.count * (len(data.bundle_starts) - 1)
+        work = large.count + goes_on * small.count * len(data.bundle_sizes)
         sharers = team if work > _PARALLEL_CELLS else alone(team)
         for_each(sharers, tally_shard, team.size, (data, leaves, kept, added, goes_on))
         n_free -= 1
@@ -252,8 +175,8 @@ def _boost_set(
         schedule.baselines[group],
         watch.losses[group],
     )
-    train, weight = _start_scores(samples.sets, group, samples.targets, samples.weights, baseline)
-    held, held_weight = _start_scores(watch.sets, group, watch.targets, watch.weights, baseline)
+    train, weight = start_scores(samples.sets, group, samples.targets, samples.weights, baseline)
+    held, held_weight = start_scores(watch.sets, group, watch.targets, watch.weights, baseline)
     n_rows, n_features, n_outputs = len(train.rows), len(bins.codes), len(baseline)
     team = team if n_rows * n_features > 4 * _PARALLEL_CELLS else alone(team)
 
@@ -261,21 +184,19 @@ def _boost_set(
     cell_starts[0] = 0
     for feature in range(n_features):
         cell_starts[feature + 1] = cell_starts[feature] + bins.n_bins[group, feature] + 1
-    bundle_starts = bundles.starts[group, : bundles.counts[group] + 1]
-    count_bits = math.frexp(float(n_rows))[1] + 0
+    count_bits = math.frexp(float(n_rows))[1]
     data = Binned(
         bins.codes,
         first,
         bundles.codes[first * n_features :],
-        bundle_starts,
+        bundles.sizes[group, : bundles.counts[group]],
         bundles.homes[group],
         bundles.bin_of_cell[group],
         cell_starts,
         np.empty((n_rows, 2), np.int64),
         np.empty((2, n_rows), np.uint32),
         np.empty((team.size, 2 * schedule.n_slots), np.int64),
-        # A column that shares a bundle is unpacked after the last one.
-        np.empty((team.size, 2 * (bundle_starts[-1] + FEW_BINS)), np.int64),
+        np.empty((team.size, 2 * STRIDE * (bundles.counts[group] + 1)), np.int64),
         np.empty((2 * schedule.n_histograms, cell_starts[n_features]), np.int64),
         count_bits,
     )
@@ -288,9 +209,9 @@ def _boost_set(
         if len(held.rows):
             if stage:
                 roots = trees.roots[group, (stage - 1) * n_outputs : stage * n_outputs]
-                for_each(team, _watch_block, len(held.sums), (watch.X, held, trees, roots, work))
-            for_each(team, _score_block, len(held.sums), (held, schedule.loss, stage >= 0))
-            losses[stage] = _column_sum(held.sums, np.int64(0)) / held_weight
+                for_each(team, add_round, len(held.sums), (watch.X, held, trees, roots, work))
+            for_each(team, score_block, len(held.sums), (held, schedule.loss, _VALUE))
+            losses[stage] = column_sum(held.sums, np.int64(0)) / held_weight
             improved = stage < schedule.patience
             for back in range(0 if improved else schedule.patience):
                 reference = losses[stage - schedule.patience] - schedule.tolerance
@@ -299,10 +220,10 @@ def _boost_set(
                 return
         if stage == len(losses) - 1 or stopped(team):
             return
-        for_each(team, _score_block, len(train.sums), (train, schedule.loss, stage < 0))
+        for_each(team, score_block, len(train.sums), (train, schedule.loss, _DERIVATIVES))
         for k in range(n_outputs):
-            slope_scale = _scale_below(_column_sum(train.sums, 2 * k + 1), np.int64(SUM_BITS))
-            scale = _scale_below(_column_sum(train.sums, 2 * k + 2), curvature_bits)
+            slope_scale = _scale_below(column_sum(train.sums, 2 * k + 1), np.int64(SUM_BITS))
+            scale = _scale_below(column_sum(train.sums, 2 * k + 2), curvature_bits)
             steps = Steps(
                 schedule.l2 * scale, 1.0 + schedule.min_curvature * weight / n_rows * scale
             )

@@ -15,13 +15,13 @@ from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.trees.bins import MAX_BINS, Bins
 
 MAX_CELLS = MAX_BINS + 1
-FEW_BINS = 32
+_FEW_BINS = 32
 
 
 class Bundles(NamedTuple):
     codes: np.ndarray  # Each set has room for rows × columns, and holds rows × bundles.
     counts: Ints  # The number of bundles in each set.
-    starts: Ints  # Sets × bundles: where its cells start in a tally, and where the last ends.
+    sizes: Ints  # Sets × bundles: its number of cells.
     homes: Ints  # Sets × columns: its bundle, or -1 - that if it has the bundle to itself.
     bin_of_cell: np.ndarray  # Sets × columns × cells, for a column that shares its bundle.
 
@@ -29,21 +29,21 @@ class Bundles(NamedTuple):
 @helper
 def _bundle_set(group: int, offsets: Ints, bins: Bins, bundles: Bundles) -> None:
     first, n_rows, n_features = offsets[group], offsets[group + 1] - offsets[group], len(bins.codes)
-    starts, homes = bundles.starts[group], bundles.homes[group]
+    sizes, homes = bundles.sizes[group], bundles.homes[group]
     # More cells save work on every row, and cost work at every node, which must unpack them.
     limit = int(math.sqrt(n_rows) / 4) if n_rows < (4 * MAX_CELLS) ** 2 else MAX_CELLS
     joint = np.empty((n_features + 1, n_rows), np.uint8)
-    cell_of_pair = np.empty(MAX_CELLS * FEW_BINS, np.int64)
+    cell_of_pair = np.empty(MAX_CELLS * _FEW_BINS, np.int64)
     count, shared, founder = 0, -1, 0
     for feature in range(n_features):
-        column, is_narrow = bins.codes[feature, first:], bins.n_bins[group, feature] < FEW_BINS
+        column, is_narrow = bins.codes[feature, first:], bins.n_bins[group, feature] < _FEW_BINS
         cells = limit + 1
         if is_narrow and shared >= 0:
             cells = 0
-            for pair in range(starts[shared + 1] * FEW_BINS):
+            for pair in range(sizes[shared] * _FEW_BINS):
                 cell_of_pair[pair] = -1
             for row in range(n_rows):
-                pair = np.int64(joint[shared, row]) * FEW_BINS + column[row]
+                pair = np.int64(joint[shared, row]) * _FEW_BINS + column[row]
                 if cell_of_pair[pair] < 0:
                     cell_of_pair[pair], cells = cells, cells + 1
                     if cells > limit:
@@ -56,13 +56,11 @@ def _bundle_set(group: int, offsets: Ints, bins: Bins, bundles: Bundles) -> None
             home, cells, count = count, bins.n_bins[group, feature] + 1, count + 1
             homes[feature] = -1 - home
             shared, founder = (home, feature) if is_narrow else (shared, founder)
-        starts[home + 1] = cells
+        sizes[home] = cells
         for row in range(n_rows):
             joint[home, row] = column[row]
 
-    bundles.counts[group], starts[0] = count, 0
-    for home in range(count):
-        starts[home + 1] += starts[home]
+    bundles.counts[group] = count
     for feature in range(n_features):
         for row in range(n_rows if homes[feature] >= 0 else 0):
             cell = joint[homes[feature], row]

@@ -1,11 +1,11 @@
 """Grows independent trees, each on a resample or on a bag drawn from one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.compiling import helper, kernel
+from biasvar.kernels.compiling import helper, kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each, stopped
 from biasvar.kernels.streams import stream
 from biasvar.kernels.trees.columns import RADIX, Samples, select_entries
@@ -33,6 +33,42 @@ class Planting(NamedTuple):
     max_bins: int  # 0 for no limit.
     criterion: int
     ranks: np.ndarray  # Columns × rows, if each node is to sort the columns that it tries.
+
+
+@uncounted
+def _grow(
+    team: Team,
+    data: Sorted,
+    growth: Growth,
+    limits: Any,
+    count: int,
+    seeds: tuple[int, int],
+    weight: float,
+    values: Floats,
+    gains: Floats,
+) -> None:
+    """Grow a tree on rows that have this total count and weight."""
+    plant(growth, count, stream(seeds[0], seeds[1]))
+    leaves = growth.leaves
+    leaves[0].start, leaves[0].stop = 0, len(leaves)
+    weight *= 1.0 - TIE  # A limit that is met exactly must not fail by rounding.
+    kept = added = np.int64(0)
+    while not stopped(team):
+        for child in range(1 + (added > 0)):
+            slot = added if child else kept
+            leaf = leaves[slot]
+            impurity = summarise(data, leaf, values[leaf.node])
+            if impurity > 0.0 and may_split(growth, leaf, limits):
+                search(data, leaf, limits, impurity, limits.min_weight_share * weight)
+                if leaf.gain >= limits.min_gain_share * weight:
+                    offer(growth, slot, limits)
+        kept, added = branch(growth, limits)
+        if kept < 0:
+            break
+        large = leaves[kept]
+        gains[large.feature] += large.gain
+        goes_on = may_split(growth, large, limits) & (large.stop - large.start > 2)
+        divide(data, large, leaves[added], goes_on)
 
 
 @helper
@@ -77,28 +113,11 @@ def _grow_tree(
             samples.entries[line, first:last], counts, planting.max_bins, data.lists[line]
         )
 
-    leaves = np.empty(size, LEAF)
-    growth = Growth(trees.nodes[root:], leaves, np.empty(size, np.int64), np.empty(2, np.int64))
-    plant(growth, count, stream(planting.seeds[group], 2 * (planting.first_tree + tree)))
-    leaves[0].start, leaves[0].stop = 0, size
-    min_weight = limits.min_weight_share * total_weight * (1.0 - TIE)
-    kept = added = np.int64(0)
-    while not stopped(team):
-        for child in range(1 + (added > 0)):
-            slot = added if child else kept
-            leaf = leaves[slot]
-            impurity = summarise(data, leaf, trees.values[root + leaf.node])
-            if impurity > 0.0 and may_split(growth, leaf, limits):
-                search(data, leaf, limits, impurity, min_weight)
-                if leaf.gain >= limits.min_gain_share * total_weight * (1.0 - TIE):
-                    offer(growth, slot, limits)
-        kept, added = branch(growth, limits)
-        if kept < 0:
-            break
-        large = leaves[kept]
-        gains[task, large.feature] += large.gain
-        goes_on = may_split(growth, large, limits) & (large.stop - large.start > 2)
-        divide(data, large, leaves[added], goes_on)
+    growth = Growth(
+        trees.nodes[root:], np.empty(size, LEAF), np.empty(size, np.int64), np.empty(2, np.int64)
+    )
+    seeds = (planting.seeds[group], 2 * (planting.first_tree + tree))
+    _grow(team, data, growth, limits, count, seeds, total_weight, trees.values[root:], gains[task])
     trees.sizes[group, tree] = 2 * growth.tally[N_LEAVES] - 1
 
 

@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.compiling import uncounted
+from biasvar.kernels.compiling import inlined, uncounted
 from biasvar.kernels.memory import prefetch
 from biasvar.kernels.streams import draw_below
 from biasvar.kernels.trees.grower import NO_SPLIT
@@ -24,6 +24,8 @@ _MAGIC = 1.5 * 2.0**52
 _MAGIC_BITS = int(np.float64(_MAGIC).view(np.int64))
 _BIN_MASK = 255
 _ROWS_AHEAD = 12
+# Cells from one bundle's tally to the next. A power of two would crowd them into few cache sets.
+STRIDE = 260
 
 
 class Binned(NamedTuple):
@@ -32,7 +34,7 @@ class Binned(NamedTuple):
     columns: np.ndarray  # Columns × rows of all sets.
     first: int  # Where this set starts in `columns`.
     codes: np.ndarray  # Rows × bundles, flat.
-    bundle_starts: Ints  # Where each bundle's cells start in a tally, and where the last ends.
+    bundle_sizes: Ints
     homes: Ints
     bin_of_cell: np.ndarray
     cell_starts: Ints  # Where each column's bins start in a histogram, and where the last ends.
@@ -66,6 +68,11 @@ def _add_pair(typing_context: Any, array: Any, cell: Any, first: Any, second: An
         builder.store(builder.add(builder.load(address, align=8), pair), address, align=8)
 
     return types.void(array, types.int64, types.int64, types.int64), emit
+
+
+@inlined
+def _add_cell(tally: Ints, cell: int, source: Ints, other: int) -> None:
+    _add_pair(tally, cell, source[np.uint64(2 * other)], source[np.uint64(2 * other + 1)])
 
 
 @intrinsic
@@ -114,24 +121,24 @@ def tally_shard(
     if not counts:
         return
     rows, tally = order[ranges[2 * added] : ranges[2 * added + 1]], data.tallies[shard]
-    codes, pairs, starts, width = (
-        data.codes,
-        data.pairs,
-        data.bundle_starts,
-        len(data.bundle_starts) - 1,
-    )
-    for cell in range(len(tally)):
-        tally[cell] = 0
+    codes, pairs, width = data.codes, data.pairs, len(data.bundle_sizes)
+    for bundle in range(width):
+        for word in range(2 * data.bundle_sizes[bundle]):
+            tally[np.uint64(2 * STRIDE * bundle + word)] = 0
     for place in range(len(rows)):
         if place + _ROWS_AHEAD < len(rows):
             ahead = np.int64(rows[place + _ROWS_AHEAD])
             prefetch(codes, ahead * width)
             prefetch(pairs, 2 * ahead)
         row = rows[place]
-        slope, curvature = pairs[row, 0], pairs[row, 1]
-        for bundle in range(width):
-            code = codes[np.uint64(np.int64(row) * width + bundle)]
-            _add_pair(tally, starts[bundle] + code, slope, curvature)
+        slope, curvature, at = pairs[row, 0], pairs[row, 1], np.int64(row) * width
+        for four in range(width >> 2):
+            for lane in range(4):
+                bundle = 4 * four + lane
+                _add_pair(tally, STRIDE * bundle + codes[np.uint64(at + bundle)], slope, curvature)
+        for lane in range(width & 3):
+            bundle = width - 1 - lane
+            _add_pair(tally, STRIDE * bundle + codes[np.uint64(at + bundle)], slope, curvature)
 
 
 @uncounted
@@ -139,22 +146,21 @@ def gather(data: Binned, histogram: int, parent: int) -> None:
     """Sum the shards' tallies into a histogram, and take it from its parent's if it has one."""
     tally, slopes, curvatures = data.tallies[0], data.pool[histogram], data.pool[histogram + 1]
     for shard in range(1, len(data.tallies)):
-        other = data.tallies[shard]
-        for cell in range(len(tally)):
-            tally[cell] += other[cell]
-    unpacked = data.bundle_starts[len(data.bundle_starts) - 1]
+        for bundle in range(len(data.bundle_sizes)):
+            for cell in range(STRIDE * bundle, STRIDE * bundle + data.bundle_sizes[bundle]):
+                _add_cell(tally, cell, data.tallies[shard], cell)
     for feature in range(len(data.homes)):
         home, start = data.homes[feature], data.cell_starts[feature]
         n_cells = data.cell_starts[feature + 1] - start
-        source = unpacked if home >= 0 else data.bundle_starts[-1 - home]
+        # A column that shares a bundle is first unpacked, into the room after the last bundle.
+        source = STRIDE * (len(data.bundle_sizes) if home >= 0 else -1 - home)
         if home >= 0:
-            for cell in range(2 * n_cells):
-                tally[2 * unpacked + cell] = 0
-            first = data.bundle_starts[home]
-            for cell in range(data.bundle_starts[home + 1] - first):
-                at = 2 * (first + cell)
-                own = unpacked + data.bin_of_cell[feature, cell]
-                _add_pair(tally, own, tally[np.uint64(at)], tally[np.uint64(at + 1)])
+            for word in range(2 * n_cells):
+                tally[np.uint64(2 * source + word)] = 0
+            for cell in range(data.bundle_sizes[home]):
+                _add_cell(
+                    tally, source + data.bin_of_cell[feature, cell], tally, STRIDE * home + cell
+                )
         slope = curvature = 0
         for cell in range(n_cells):
             slope += tally[np.uint64(2 * (source + cell))]

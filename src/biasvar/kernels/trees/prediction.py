@@ -69,6 +69,29 @@ def add_leaves(values: Floats, reached: Ints, out: Floats, column: int) -> None:
             out[place, np.uint64(column + k)] += values[np.uint64(reached[place]), k]
 
 
+@uncounted
+def _add_each(
+    team: Team,
+    X: Floats,
+    rows: Ints,
+    columns: Floats,
+    trees: Trees,
+    group: int,
+    reached: Ints,
+    moving: Ints,
+    sums: Floats,
+) -> None:
+    for tree in range(trees.roots.shape[1]):
+        root, size = trees.roots[group, tree], trees.sizes[group, tree]
+        if size == 0 or stopped(team):
+            return
+        if len(columns) and size <= _SWEPT_NODES:
+            _sweep(columns, trees.nodes[root:], size, reached)
+        else:
+            walk(X, rows, trees.nodes[root:], reached, moving)
+        add_leaves(trees.values[root:], reached, sums, tree * trees.values.shape[1] % sums.shape[1])
+
+
 @helper
 def _add_block(
     task: int, team: Team, X: Floats, sets: RowSets, trees: Trees, blocks: Ints, out: Floats
@@ -85,15 +108,7 @@ def _add_block(
     for place in range(len(rows)):
         for feature in range(len(columns)):
             columns[feature, place] = X[rows[place], feature]
-    for tree in range(n_trees):
-        root, size = trees.roots[group, tree], trees.sizes[group, tree]
-        if size == 0 or stopped(team):
-            return
-        if sweeps and size <= _SWEPT_NODES:
-            _sweep(columns, trees.nodes[root:], size, reached)
-        else:
-            walk(X, rows, trees.nodes[root:], reached, moving)
-        add_leaves(trees.values[root:], reached, sums, tree * trees.values.shape[1] % out.shape[1])
+    _add_each(team, X, rows, columns, trees, group, reached, moving, sums)
 
 
 @kernel
