@@ -1,6 +1,7 @@
 """Logistic regression and the lasso, at an equal or better objective."""
 
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from scipy import sparse
 from sklearn import datasets, linear_model, model_selection
 
 import biasvar as bv
-from benchmarks.cases import classification, regression, shape_name
+from benchmarks.cases import classification, on_one_and_all_cores, regression, shape_name
 from tests.oracles.penalised import lasso_objective, logistic_objective
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -32,13 +33,11 @@ def test_logistic_folds(race, correlation):
     ours, theirs = bv.LogisticRegression(), linear_model.LogisticRegression()
     no_worse(lambda model: logistic_objective(model.fit(X, y), X, y))(ours, theirs)
 
-    def folds(library, model, **options):
-        return lambda: library.cross_val_score(
-            model, X, y, cv=10, scoring="neg_log_loss", **options
-        )
+    def folds(library, model):
+        return partial(library.cross_val_score, model, X, y, cv=10, scoring="neg_log_loss")
 
     peers = {
-        "scikit-learn": folds(model_selection, theirs),
+        "scikit-learn": on_one_and_all_cores(folds(model_selection, theirs)),
         "scikit-learn-intelex": folds(model_selection, intel.LogisticRegression()),
     }
     race(
@@ -98,6 +97,9 @@ def test_l1_logistic_fit(race):
 def test_lasso_cv(race, n, p, eps, target, correlation):
     X, y = regression(n, p, correlation)
 
+    def theirs(n_jobs):
+        return linear_model.LassoCV(eps=eps, n_jobs=n_jobs).fit(X, y)
+
     def agree(ours, theirs):
         np.testing.assert_allclose(ours.alphas_, theirs.alphas_)
         np.testing.assert_allclose(ours.mse_path_, theirs.mse_path_, rtol=0.05)
@@ -107,7 +109,7 @@ def test_lasso_cv(race, n, p, eps, target, correlation):
         "LassoCV, 100 penalties × 5 folds",
         case_name(n, p, correlation),
         lambda: bv.LassoCV(eps=eps).fit(X, y),
-        {"scikit-learn": lambda: linear_model.LassoCV(eps=eps, n_jobs=2).fit(X, y)},
+        {"scikit-learn": on_one_and_all_cores(theirs)},
         {"scikit-learn": target},
         agree,
     )

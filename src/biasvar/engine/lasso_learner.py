@@ -3,11 +3,11 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from biasvar._lazy import cached_property
 from biasvar.engine.approximate import lasso_left_out
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.lasso_fits import (

@@ -1,13 +1,13 @@
 """Logistic regression on any sets of rows: what `fit` and the compiled route share."""
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
 
+from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset
 from biasvar.inputs import memory_bytes
 from biasvar.kernels import threads
@@ -60,8 +60,8 @@ def as_labelled(X: Any, codes: Ints, n_scores: int, fit_intercept: bool) -> Labe
 
 def _row_seconds(X: Any, n_scores: int) -> float:
     """Guess one row's share of a pass that sums the loss and its gradient."""
-    work = X.nnz / X.shape[0] * 1.5 if sparse.issparse(X) else X.shape[1] * 0.3
-    return n_scores * (15.0 + work) * 1e-9
+    work = X.nnz / X.shape[0] * 1.5 if sparse.issparse(X) else X.shape[1] * (0.15 + 0.2 / n_scores)
+    return n_scores * (8.0 + work) * 1e-9
 
 
 def _hessian_seconds(X: Any, n_rows: float, n_scores: int) -> float:

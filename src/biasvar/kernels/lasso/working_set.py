@@ -38,7 +38,7 @@ class Regression(NamedTuple):
     """½ Σ weight × residual² plus the penalty. Centring keeps the intercept at its best value.
 
     The multinomial loss gives each row several scores. Coefficients, weights and residuals are then
-    stored score after score, and the weight between scores k and l is weights[k] × (δₖₗ − chances[l]).
+    stored score after score, and scores k and l are joined by weights[k] × (δₖₗ − chances[l]).
     """
 
     XT: Design  # The transpose: one row for each column.

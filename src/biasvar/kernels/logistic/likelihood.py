@@ -11,16 +11,22 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, inlined, kernel, uncounted
-from biasvar.kernels.descent.design import Design, dot, row_span
-from biasvar.kernels.losses import LOG, Loss, loss_curvature, loss_slope, loss_value, softmax
-from biasvar.kernels.native import cython
+from biasvar.kernels.descent.design import Design, row_span
+from biasvar.kernels.logistic.blocks import (
+    add_gradient,
+    binary_losses,
+    find_scores,
+    multinomial_losses,
+)
+from biasvar.kernels.native import cython, fortran
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.table import Table
+from biasvar.kernels.table import Table, pack_rows
 from biasvar.kernels.vectors import add_row, add_scaled
 
 _BLOCK_ROWS = 64
 _MAX_CHUNKS = 8
-LOG_LOSS = Loss(LOG)
+# With this many scores, copying dense rows for a matrix product pays.
+_MIN_PACKED_SCORES = 4
 
 
 class Labelled(NamedTuple):
@@ -57,12 +63,6 @@ def row_weight(data: Labelled, sample: Sample, row: int) -> float:
 
 
 @inlined
-def row_score(X: Design, row: int, coef: Floats) -> float:
-    start, stop = row_span(X.starts, X.width, row)
-    return dot(X.values[start:stop], X.columns, start, coef) + coef[X.width]
-
-
-@inlined
 def _count_chunks(data: Labelled, sample: Sample, most: int) -> int:
     count = len(sample.rows) // data.chunk_rows
     return max(1, min(count - count % 2, most))
@@ -70,52 +70,92 @@ def _count_chunks(data: Labelled, sample: Sample, most: int) -> int:
 
 @uncounted
 def _sum_block(
-    data: Labelled, sample: Sample, rows: Ints, theta: Floats, raw: Floats, out: Point
+    data: Labelled,
+    sample: Sample,
+    rows: Ints,
+    theta: Floats,
+    work: Floats,
+    block: Floats,
+    out: Point,
 ) -> None:
-    X, n_scores, width = data.X, data.n_scores, data.X.width + 1
-    for k in range(n_scores):
-        coef = theta[k * width : (k + 1) * width]
-        for i in range(len(rows)):
-            raw[i, k] = row_score(X, rows[i], coef)
-    loss = 0.0
-    for i in range(len(rows)):
-        row, scores = rows[i], raw[i]
-        weight, code = row_weight(data, sample, row), data.codes[row]
-        if weight == 0.0:  # Such a row may be corrupt.
+    """`block` is room for packed rows and a row of zeros. It is empty unless BLAS is to be used."""
+    X, n_scores, width, count = data.X, data.n_scores, data.X.width + 1, len(rows)
+    weights, codes = work[0, :count], work[1]
+    scores, bends = work[2 : 2 + n_scores], work[2 + n_scores :]
+    if len(block):
+        pack_rows(data.table, rows, block[-1], block)
+        for i in range(count):
+            block[i, X.width] = data.bias
+        fortran(
+            "dgemm",
+            (
+                "T",
+                "N",
+                count,
+                n_scores,
+                width,
+                1.0,
+                block,
+                width,
+                theta,
+                width,
+                0.0,
+                scores,
+                _BLOCK_ROWS,
+            ),
+        )
+    for k in range(0 if len(block) else n_scores):
+        find_scores(X, X.columns, rows, theta[k * width :], scores[k])
+    for i in range(count):
+        weights[i], codes[i] = row_weight(data, sample, rows[i]), data.codes[rows[i]]
+        if weights[i] == 0.0:  # Such a row may be corrupt.
             for k in range(n_scores):
-                scores[k] = out.bends[row, k] = 0.0
-        elif n_scores == 1:
-            loss += weight * loss_value(LOG_LOSS, float(code), scores[0])
-            slope = loss_slope(LOG_LOSS, float(code), scores[0])
-            scores[0], out.bends[row, 0] = weight * slope, loss_curvature(LOG_LOSS, slope)
-        else:
-            own = scores[code]
-            loss += weight * (softmax(scores, scores) - own)
-            missed = 0.0
-            for k in range(n_scores):
-                out.bends[row, k] = scores[k]
-                scores[k] *= weight * (k != code)
-                missed += scores[k]
-            scores[code] = -missed  # p − 1 would lose the digits of a confident row.
-    out.sums[len(theta)] += loss
+                scores[k, i] = 0.0
+    if n_scores == 1:
+        out.sums[len(theta)] += binary_losses(weights, codes, scores[0], bends[0])
+    else:
+        out.sums[len(theta)] += multinomial_losses(weights, codes, scores, bends)
+    if len(block):
+        fortran(
+            "dgemm",
+            (
+                "N",
+                "N",
+                width,
+                n_scores,
+                count,
+                1.0,
+                block,
+                width,
+                scores,
+                _BLOCK_ROWS,
+                1.0,
+                out.sums,
+                width,
+            ),
+        )
     for k in range(n_scores):
-        gradient, total = out.sums[k * width : (k + 1) * width], 0.0
-        for i in range(len(rows)):
-            start, stop = row_span(X.starts, X.width, rows[i])
-            add_row(X.values[start:stop], X.columns, start, raw[i, k], gradient)
-            total += raw[i, k]
-        gradient[X.width] += data.bias * total
+        slopes, own, total = scores[k], bends[k], 0.0
+        for i in range(count):
+            out.bends[rows[i], k] = own[i]
+            total += slopes[i]
+        if not len(block):
+            add_gradient(X, X.columns, rows, slopes, out.sums[k * width :])
+            out.sums[k * width + X.width] += data.bias * total
 
 
 @helper
 def _sum_chunk(
     chunk: int, data: Labelled, sample: Sample, theta: Floats, parts: Floats, bends: Floats
 ) -> None:
-    count, raw = len(sample.rows), np.zeros((_BLOCK_ROWS, data.n_scores))
+    work = np.zeros((2 * data.n_scores + 4, _BLOCK_ROWS))
+    is_packed = data.n_scores >= _MIN_PACKED_SCORES and data.table.row_starts == 0
+    block = np.zeros(((_BLOCK_ROWS + 1) * is_packed, data.X.width + 1))
+    count = len(sample.rows)
     last = (chunk + 1) * count // len(parts)
     for first in range(chunk * count // len(parts), last, _BLOCK_ROWS):
         rows = sample.rows[first : min(first + _BLOCK_ROWS, last)]
-        _sum_block(data, sample, rows, theta, raw, Point(parts[chunk], bends))
+        _sum_block(data, sample, rows, theta, work, block, Point(parts[chunk], bends))
 
 
 @helper

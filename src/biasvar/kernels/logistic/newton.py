@@ -45,6 +45,7 @@ from biasvar.kernels.vectors import add_scaled, inner, set_scaled
 
 _MEMORY = 10
 _DAMPING = 1e-12
+_FAST_DRIFT = 20.0
 # With a smaller share of a column left unexplained by the others, a start could outlast the fit.
 _MIN_PIVOT = 1e-8
 
@@ -219,7 +220,9 @@ def _fit(
             is_done = decrement <= NEGLIGIBLE or (is_small and not is_hessian)
             if is_hessian and step and (is_small or is_last):
                 change = drift(search)
-                is_done = is_done or change <= (STEADY if is_small else STILL)
+                # On the tail the decrement falls slowly, so a quick fall excuses more change.
+                allowed = STEADY if decrement > 0.01 * opening else _FAST_DRIFT
+                is_done = is_done or change <= (allowed if is_small else STILL)
                 # The objective has stopped falling, yet some rows keep gaining confidence.
                 is_separated = opening < 1e-3 and (
                     is_separated or (opening < 1e-4 and change > STEADY)

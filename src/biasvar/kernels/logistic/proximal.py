@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from biasvar.kernels.compiling import helper, kernel, uncounted
-from biasvar.kernels.lasso.coordinate import EXACT, minimise, new_quadratic
+from biasvar.kernels.lasso.coordinate import CLOSE, EXACT, minimise, new_quadratic
 from biasvar.kernels.lasso.working_set import (
     Regression,
     descend,
@@ -19,12 +19,11 @@ from biasvar.kernels.lasso.working_set import (
     reset_members,
     scan,
 )
+from biasvar.kernels.logistic.blocks import row_score
 from biasvar.kernels.logistic.likelihood import (
-    LOG_LOSS,
     Labelled,
     evaluate,
     fill_hessian,
-    row_score,
     row_weight,
 )
 from biasvar.kernels.logistic.search import (
@@ -42,16 +41,17 @@ from biasvar.kernels.logistic.search import (
     line_search,
     new_search,
 )
-from biasvar.kernels.losses import loss_slope
+from biasvar.kernels.losses import LOG, Loss, loss_slope
 from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.vectors import add_scaled
 
-_MAX_SWEEPS = 500
+# Early approximations are not worth solving well, so the sweeps double from round to round.
+_FIRST_SWEEPS, _MAX_SWEEPS = 6, 500
 
 
 @helper
-def _joint_direction(team: Team, data: Labelled, search: Search, enough: float) -> bool:
-    """Find the direction from the whole Hessian. Return whether it is the only one."""
+def _joint_direction(team: Team, data: Labelled, search: Search, enough: float, sweeps: int) -> int:
+    """Find the direction from the whole Hessian. Return how its lasso ended."""
     size, last = len(search.theta), data.X.width
     problem = new_quadratic(np.empty((size, size)), np.bool_(False))
     fill_hessian(team, data, search.sample, search.point.bends, problem.gram)
@@ -60,10 +60,10 @@ def _joint_direction(team: Team, data: Labelled, search: Search, enough: float) 
     for j in range(size):
         problem.coef[j], problem.pull[j] = search.theta[j], -search.point.sums[j]
         problem.l1[j], problem.l2[j] = search.l1[j], search.l2[j]
-    ending = minimise(team, problem, size, enough, np.int64(_MAX_SWEEPS))[1]
+    ending = minimise(team, problem, size, enough, sweeps)[1]
     for j in range(size):
         search.direction[j] = problem.coef[j] - search.theta[j]
-    return ending == EXACT
+    return ending
 
 
 @uncounted
@@ -74,7 +74,9 @@ def _weigh_rows(data: Labelled, search: Search, problem: Regression) -> None:
         for k in range(data.n_scores if weight else 0):
             bend, place = search.point.bends[row, k], k * len(data.codes) + row
             if data.n_scores == 1:
-                slope = loss_slope(LOG_LOSS, float(code), row_score(data.X, row, search.theta))
+                slope = loss_slope(
+                    Loss(LOG, 0.0), float(code), row_score(data.X, row, search.theta)
+                )
             else:
                 slope, problem.chances[k, row] = bend - (code == k), bend
             problem.weights[place] += weight * bend
@@ -83,8 +85,8 @@ def _weigh_rows(data: Labelled, search: Search, problem: Regression) -> None:
 
 @helper
 def _working_set_direction(
-    team: Team, data: Labelled, XT: Any, search: Search, enough: float
-) -> None:
+    team: Team, data: Labelled, XT: Any, search: Search, enough: float, sweeps: int
+) -> int:
     problem = new_regression(XT, data.X.width + 1, data.n_scores, np.bool_(False))
     _weigh_rows(data, search, problem)
     measure(problem, 0.0, np.bool_(False))
@@ -93,9 +95,10 @@ def _working_set_direction(
         problem.l1[j], problem.l2[j] = search.l1[j], search.l2[j]
     reset_members(problem)
     scan(problem)
-    descend(team, problem, 0.0, enough, np.int64(_MAX_SWEEPS))
+    ending = descend(team, problem, 0.0, enough, sweeps)[1]
     for j in range(len(search.theta)):
         search.direction[j] = problem.coef[j] - search.theta[j]
+    return ending
 
 
 @uncounted
@@ -114,22 +117,24 @@ def _promise(search: Search) -> float:
 def _fit(index: int, team: Team, data: Labelled, XT: Any, fits: Fits, schedule: Schedule) -> None:
     search = new_search(data, fits, index)
     evaluate(team, data, search.sample, search.theta, search.point)
-    first, promise, is_unique = 0.0, 1e-2 * search.total_weight, True
+    first, promise, inner = 0.0, 1e-2 * search.total_weight, EXACT
     fits.endings[index] = UNFINISHED
     for number in range(schedule.max_rounds):
         fits.rounds[index], enough = number + 1, 1e-5 * abs(promise)
+        sweeps = min(_FIRST_SWEEPS << min(number, 10), _MAX_SWEEPS)
         if XT is None:
-            is_unique = _joint_direction(team, data, search, enough)
+            inner = _joint_direction(team, data, search, enough, sweeps)
         if XT is not None:
-            _working_set_direction(team, data, XT, search, enough)
+            inner = _working_set_direction(team, data, XT, search, enough, sweeps)
         promise = _promise(search)
         decrement = math.sqrt(abs(promise) / search.total_weight)
         first = first or decrement
         is_small = decrement <= schedule.tol * min(first, 1.0)
         change = drift(search) if number else math.inf
-        if decrement <= NEGLIGIBLE or change <= (STEADY if is_small else STILL):
+        is_solved = inner <= CLOSE or sweeps == _MAX_SWEEPS
+        if is_solved and (decrement <= NEGLIGIBLE or change <= (STEADY if is_small else STILL)):
             add_scaled(search.theta, 1.0, search.direction)
-            fits.endings[index] = AMBIGUOUS if schedule.is_guarded and not is_unique else CONVERGED
+            fits.endings[index] = AMBIGUOUS if schedule.is_guarded and inner != EXACT else CONVERGED
             return
         copy_bends(search.sample.rows, search.point.bends, search.old_bends)
         if stopped(team) or line_search(team, data, search, promise) == 0.0:
