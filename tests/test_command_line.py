@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 
@@ -69,9 +68,9 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-def python(code, **environment):
+def python(code):
     command = [sys.executable, "-c", code]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 def test_with_no_arguments_diagnose_sets_two_models_side_by_side(run):
@@ -211,3 +210,12 @@ def test_compiling_is_announced_once_and_only_when_it_happens(capsys):
         with Terminal().notices():
             double(1), double(1.5)
         assert capsys.readouterr().err.count("Compiling") == expected
+
+
+def test_after_compile_nothing_is_left_to_compile():
+    run = "from biasvar.cli.main import main; raise SystemExit({})"
+    filling = python(run.format("main(['compile'])"))
+    assert filling.returncode == 0 and "The compiled code is in" in filling.stdout
+    commands = "main(['diagnose']) or main(['compare', '--target', 'sex', '--metric', 'roc_auc'])"
+    later = python(run.format(commands))
+    assert later.returncode == 0 and later.stderr == ""

@@ -93,7 +93,7 @@ def test_a_file_as_people_save_it_gives_the_clean_table(read, form):
 
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
 def test_other_encodings_are_named_and_then_read(read, encoding):
-    with pytest.raises(ValueError, match="not utf-8 text.*--encoding"):
+    with pytest.raises(ValueError, match=r"not utf-8 text.*--encoding"):
         read(CLEAN.encode(encoding))
     assert_is_homes(read(CLEAN.encode(encoding), "--encoding", encoding))
 

@@ -134,7 +134,7 @@ class Shift(_Copier):
     def _altered(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         check_number("pixels", self.pixels, at_least=0)
         images = _images(X, self.shape)
-        rows, columns = np.indices(images.shape[1:3], sparse=True)
+        rows, columns = np.ogrid[: images.shape[1], : images.shape[2]]
         down, right = rng.uniform(-self.pixels, self.pixels, (2, len(X), 1, 1))
         return _resampled(images, rows - down, columns - right)
 
@@ -150,7 +150,7 @@ class Rotate(_Copier):
     def _altered(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         check_number("degrees", self.degrees, at_least=0, at_most=180)
         images = _images(X, self.shape)
-        rows, columns = np.indices(images.shape[1:3], sparse=True)
+        rows, columns = np.ogrid[: images.shape[1], : images.shape[2]]
         middle_row, middle_column = rows.mean(), columns.mean()
         down, right = rows - middle_row, columns - middle_column
         angle = np.radians(rng.uniform(-self.degrees, self.degrees, (len(X), 1, 1)))

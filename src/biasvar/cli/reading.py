@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pandas as pd
@@ -98,7 +99,8 @@ def _columns_with(rows: duckdb.DuckDBPyRelation, condition: str) -> set[str]:
     """Return the text columns in which some cell's `value` meets a condition."""
     # One long column keeps the query small, however wide the table is.
     query = f"SELECT DISTINCT name FROM (UNPIVOT picked ON COLUMNS(*)) WHERE {condition}"
-    return {name for (name,) in rows.query("picked", query).fetchall()}
+    found: Any = rows.query("picked", query)
+    return {name for (name,) in found.fetchall()}
 
 
 def _plain_numbers(rows: duckdb.DuckDBPyRelation) -> list[bool]:

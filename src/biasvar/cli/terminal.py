@@ -38,8 +38,9 @@ class Terminal:
 
     def say(self, text: str = "", style: str | None = None, bullet: str = "") -> None:
         """Write a wrapped paragraph, or with no text, an empty line."""
-        indents = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
-        wrapper = textwrap.TextWrapper(self._width, break_on_hyphens=False, **indents)
+        wrapper = textwrap.TextWrapper(
+            self._width, bullet, " " * len(bullet), break_on_hyphens=False
+        )
         for line in wrapper.wrap(printable(text)) or [""]:
             self._line(line, style)
 
@@ -47,7 +48,7 @@ class Terminal:
         """Write a result under its model's name."""
         self.say()
         self.say(" · ".join(filter(None, [name, summary.title])), "bold")
-        for before, part in itertools.pairwise([None, *summary.parts]):
+        for before, part in itertools.pairwise([summary.title, *summary.parts]):
             if isinstance(part, Table) or isinstance(before, Table):
                 self.say()
             if isinstance(part, Table):

@@ -1,4 +1,4 @@
-"""`biasvar compile`: small jobs that between them reach every kernel, and so fill the cache."""
+"""`biasvar compile`: small jobs that between them reach the kernels, and so fill the cache."""
 
 import time
 import warnings
@@ -45,6 +45,11 @@ def _least_squares() -> None:
         bv.cross_val_score(bv.Ridge(), X, _Y)
         bv.learning_curve(bv.Ridge(), X, _Y)
         bv.bias_variance_decomp(bv.Ridge(), X, _Y, X, _Y, loss="mse", num_rounds=3, random_seed=0)
+    # Large tables have routes of their own.
+    tall = _RANDOM.standard_normal((8000, 300))
+    bv.learning_curve(bv.Ridge(), tall[:, :20], tall[:, -1], shuffle=True, random_state=0)
+    X, y = tall[:, 1:], tall[:, 0]
+    bv.bias_variance_decomp(bv.Ridge(), X, y, X, y, loss="mse", num_rounds=50, random_seed=0)
 
 
 def _penalised() -> None:
@@ -72,6 +77,7 @@ def _trees() -> None:
         bv.HistGradientBoostingRegressor(max_iter=3),
         bv.HistGradientBoostingClassifier(max_iter=3),
     )
+    bv.RandomForestClassifier(3).fit(_WIDE, _TWO_CLASSES)
 
 
 def _scores() -> None:
@@ -84,17 +90,14 @@ def _scores() -> None:
     for names, arrays in pairs.items():
         for name in names.split():
             bv.bootstrap(name, *arrays, rounds=100)
-    for name in ("mean", "variance", "median"):
-        bv.bootstrap(name, _Y, rounds=100)
+    for statistic in ("mean", "variance", "median", np.ptp):
+        bv.bootstrap(statistic, _Y, rounds=100)
     labels = _TWO_CLASSES, _TWO_CLASSES[::-1]
-    for weights in (None, _WEIGHTS):
-        for score in (metrics.mean_squared_error, metrics.r2_score):
-            score(_Y, _X[:, 0], sample_weight=weights)
-        for score in (metrics.accuracy_score, metrics.f1_score, metrics.confusion_matrix):
-            score(*labels, sample_weight=weights)
-        for score in (metrics.log_loss, metrics.roc_auc_score, metrics.precision_recall_curve):
-            score(_TWO_CLASSES, chances, sample_weight=weights)
+    metrics.r2_score(_Y, _X[:, 0])
+    metrics.f1_score(*labels)
+    metrics.precision_recall_fscore_support(*labels)
     metrics.log_loss(_TWO_CLASSES, np.c_[1 - chances, chances])
+    metrics.roc_auc_score(np.tile(_TWO_CLASSES, 10), np.tile(chances, 10))
 
 
 def _diagnoses() -> None:

@@ -113,7 +113,7 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
         self.model_ = clone(self.model).fit(X, y, **keywords)
         self.n_added_ = len(new_y)
         for name in ("classes_", "n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
             if hasattr(self.model_, name):
                 setattr(self, name, getattr(self.model_, name))
         return self

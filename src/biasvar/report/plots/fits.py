@@ -1,6 +1,6 @@
 """Many fits of one model, beside the truth that they aim at."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,6 +22,8 @@ def refits(result: "Simulation", ax: Axes) -> None:
     x = X[:, 0] if is_line else truth
     order = x.argsort()
     fits = result.predictions.reshape(len(result.predictions), -1)[:, order]
+    thin: dict[str, Any]
+    thick: dict[str, Any]
     if is_line:
         thin, thick = {"linewidth": 0.7, "alpha": 0.3}, {"linewidth": 2.2}
     else:

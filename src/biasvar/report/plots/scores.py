@@ -1,6 +1,6 @@
 """Held-out scores of one model or several, and how plans compare at estimating them."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,6 +28,8 @@ _WRITTEN_CLASSES, _NAMED_CLASSES, _MANY_SPLITS = 12, 30, 50
 
 def folds(result: "Evaluation", ax: Axes) -> None:
     scores = result.fold_scores
+    band: Any
+    line: Any
     if len(scores) > _MANY_SPLITS:
         ax.hist(scores[np.isfinite(scores)], bins=30, color=NOISE)
         band, line, labels = ax.axvspan, ax.axvline, (result.metric, "splits")
@@ -57,7 +59,7 @@ def confusion(result: "Evaluation", ax: Axes) -> None:
             ax.text(column, row, cell, ha="center", va="center", color=colour, fontsize="small")
     if len(labels) <= _NAMED_CLASSES:
         is_crowded = len(labels) * max(map(len, labels)) > 48
-        slant = {"rotation": 35, "ha": "right"} if is_crowded else {}
+        slant: Any = {"rotation": 35, "ha": "right"} if is_crowded else {}
         ax.set_xticks(range(len(labels)), labels, **slant)
         ax.set_yticks(range(len(labels)), labels)
     finish(ax, "Held-out predictions of each class", "predicted", "actual", grid=None)
