@@ -227,9 +227,8 @@ def precision_recall_curve(
         check_two_classes(truth.classes, "Choose one with pos_label.")
     is_positive = positive_rows(truth, pos_label)
     if weights is not None and not weights.all():
-        is_positive, scores, weights = (
-            each[weights > 0] for each in (is_positive, scores, weights)
-        )
+        used = weights > 0
+        is_positive, scores, weights = is_positive[used], scores[used], weights[used]
     walk = walk_thresholds(_ranking(is_positive, scores)[0], weights)
     hits, precision, thresholds = walk.hits, walk.precisions, scores[walk.rows[walk.ends_tie]]
     if drop_intermediate:

@@ -131,7 +131,7 @@ def _lacks_a_class(truth: Truth) -> Bools:
     seen = np.zeros((len(sets.starts), truth.n_classes), bool)
     owners = np.repeat(np.arange(len(seen)), set_sizes(sets))
     seen[owners, truth.targets[flat_rows(sets), 0].astype(np.int64)] = True
-    return ~seen.all(axis=1)
+    return np.asarray(~seen.all(axis=1))
 
 
 def _score_chances(metrics: Sequence[Metric], truth: Truth, chances: Floats) -> Iterable[Floats]:

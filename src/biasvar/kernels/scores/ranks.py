@@ -9,12 +9,14 @@ import sys
 
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.compiling import kernel, uncounted
+from biasvar.kernels.memory import prefetch
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.scores.scope import Scope, row_and_weight, task_sets
 
 ROC_AUC, AVERAGE_PRECISION = range(2)
 IS_POSITIVE, ENDS_TIE, ROW_SHIFT = 1, 2, 2
 _HAS_NAN = -1  # In place of the first step.
+_LOOK_AHEAD = 32
 _LARGEST = sys.float_info.max
 
 
@@ -25,6 +27,10 @@ def _ranking_task(task: int, scope: Scope, is_positive: Bools, scores: Floats, o
         offset = scope.offsets[index]
         below, has_nan = math.nan, False
         for step in range(scope.stops[index] - scope.starts[index] - 1, -1, -1):
+            if step >= _LOOK_AHEAD:
+                ahead = order[model, offset + step - _LOOK_AHEAD]
+                prefetch(scores, model * scores.shape[1] + offset + ahead)
+                prefetch(is_positive, row_and_weight(scope, index, ahead)[0])
             place = order[model, offset + step]
             row, score = row_and_weight(scope, index, place)[0], scores[model, offset + place]
             flags = IS_POSITIVE * is_positive[row] + ENDS_TIE * (score != below)

@@ -122,8 +122,8 @@ class Coefficients(Statistic):
             for batch in batches(len(values), learner.n_columns**2, _MAX_SETS):
                 part = slice(batch.start, batch.stop)
                 values[part] = self._from_moments(learner, select_sets(sets, part))
-        unsolved = np.flatnonzero(np.isnan(values).any(axis=(1, 2)))
-        unsolved = [index for index in unsolved if self._can_fit(rows_of(sets, index))]
+        pending = np.flatnonzero(np.isnan(values).any(axis=(1, 2))).tolist()
+        unsolved = [index for index in pending if self._can_fit(rows_of(sets, index))]
         fit = delayed(_fit_terms)
         calls = (fit(self.model, self.data, rows_of(sets, index), self.seed) for index in unsolved)
         fits = Parallel(n_jobs=self.n_jobs)(calls) if unsolved else []
