@@ -100,21 +100,18 @@ def test_boosting_folds(race, data_sets, name):
     ours = bv.HistGradientBoostingRegressor(early_stopping=False)
 
     def lightgbm_folds(threads):
+        """Give the cores either to each fit or to the folds."""
         model = lightgbm.LGBMRegressor(verbose=-1, n_jobs=threads)
         workers = None if threads == -1 else -1
         with parallel_config("threading"):
             return model_selection.cross_val_score(model, X, y, cv=FOLDS, n_jobs=workers)
 
-    peers = {
-        "LightGBM": lambda: lightgbm_folds(-1),
-        "LightGBM, folds in parallel": lambda: lightgbm_folds(1),
-    }
     race(
         "boosting, 5-fold",
         name,
         lambda: bv.cross_val_score(ours, X, y, cv=FOLDS),
-        peers,
-        dict.fromkeys(peers, 2),
+        {"LightGBM": [lambda: lightgbm_folds(-1), lambda: lightgbm_folds(1)]},
+        {"LightGBM": 2},
         no_worse(np.mean, BOOSTING_GAP),
     )
 

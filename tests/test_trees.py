@@ -23,6 +23,7 @@ def messy(seed, n=40, p=4):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n, p))
     X[:, ::2] = (2 * X[:, ::2]).round()
+    X[:, 3::4] = rng.choice(3, X[:, 3::4].shape, p=[0.8, 0.1, 0.1])
     X[rng.random(X.shape) < rng.choice([0, 0.3], p)] = np.nan
     return rng, X, rng.exponential(size=n) + 0.01
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from biasvar.engine.dataset import Dataset
-from biasvar.engine.ensembles import EnsembleLearner, count_bags
+from biasvar.engine.ensembles import EnsembleLearner, bag_sizes, count_bags
 from biasvar.engine.learner import Predictions, Response
 from biasvar.engine.tree_rows import (
     Shape,
@@ -21,7 +21,7 @@ from biasvar.engine.tree_rows import (
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.rows import RowSets, select_sets, set_sizes
-from biasvar.kernels.trees.columns import RANK_SHIFT, ROW_MASK, Samples
+from biasvar.kernels.trees.columns import Samples, fill_ranks
 from biasvar.kernels.trees.exact import ENTROPY, GINI, VARIANCE
 from biasvar.kernels.trees.forests import Planting, grow_trees
 from biasvar.kernels.trees.grower import Trees
@@ -53,10 +53,8 @@ class Grown(NamedTuple):
 def _ranks(samples: Samples) -> np.ndarray:
     """Return columns × rows: the rank of each value."""
     starts, stops = np.unique(samples.spans, axis=0).T
-    offsets, ranks = np.repeat(starts, stops - starts), np.empty(samples.entries.shape, np.uint32)
-    for lines in chunks(len(ranks), 256 * len(offsets)):
-        entries = samples.entries[lines]
-        np.put_along_axis(ranks[lines], (entries & ROW_MASK) + offsets, entries >> RANK_SHIFT, 1)
+    ranks = np.empty(samples.entries.shape, np.uint32)
+    fill_ranks(samples.entries, np.repeat(starts, stops - starts), ranks)
     return ranks
 
 
@@ -81,6 +79,14 @@ class ForestGrower:
         shape = settings.shape._replace(min_gain=settings.shape.min_gain * scale)
         self.settings = settings._replace(shape=shape)
 
+    def _sorts_in_nodes(self, size: int) -> bool:
+        """Return whether keeping all columns in order would cost more than sorting those tried."""
+        settings, n_features = self.settings, self.X.shape[1]
+        bag = int(bag_sizes(np.array([size]), settings.max_samples)[0])
+        levels = math.log2(2 * settings.shape.most_leaves(bag))
+        sorting = _NODE_SORT_COST * (settings.shape.max_features + 1) * bag * levels
+        return not settings.max_bins and sorting < n_features * (size + bag * levels)
+
     def grow(self, sets: RowSets, seeds: Ints, n_trees: int) -> Iterator[Grown]:
         """Yield each set's trees in order, a bounded number at a time."""
         settings, size, team = (
@@ -91,8 +97,6 @@ class ForestGrower:
         leaves, n_features = settings.shape.most_leaves(size), self.X.shape[1]
         tree_bytes = node_bytes(leaves, self.width) + 4 * size + 8 * n_features
         set_bytes = n_trees * tree_bytes + 2 * size * n_features
-        tried = settings.shape.max_features + 1
-        sorts_in_nodes = not settings.max_bins and n_features > _NODE_SORT_COST * tried
         for chosen in chunks(len(seeds), set_bytes, team if n_trees < team else 1):
             own = select_sets(sets, chosen)
             samples = sorted_samples(
@@ -102,7 +106,7 @@ class ForestGrower:
                 settings.shape.limits(set_sizes(own)),
                 frozen(seeds[chosen], np.int64),
             )
-            ranks = _ranks(samples) if sorts_in_nodes else np.empty((0, 0), np.uint32)
+            ranks = _ranks(samples) if self._sorts_in_nodes(size) else np.empty((0, 0), np.uint32)
             for numbers in chunks(n_trees, tree_bytes * len(limits), 2 * team):
                 draws = np.empty((0, 0, 0), np.int32)
                 if settings.bootstrap:

@@ -16,6 +16,7 @@ ROW_MASK = 2**RANK_SHIFT - 1
 MISSING_RANK = 2**31 - 1
 RADIX = 256
 _FEW_ENTRIES = 48
+_FEW_RANKS = 4
 
 
 class Samples(NamedTuple):
@@ -43,6 +44,15 @@ def rank_entries(values: Floats, order: Ints) -> None:
             rank += value != previous
             previous = value
             order[line, place] = (MISSING_RANK if value == np.inf else rank) << RANK_SHIFT | row
+
+
+@kernel
+def fill_ranks(entries: Ints, starts: Ints, ranks: np.ndarray) -> None:
+    """Write each entry's rank at its row. `starts` gives the start of each place's span."""
+    for line in range(len(entries)):
+        for place in range(len(starts)):
+            entry = entries[line, place]
+            ranks[line, starts[place] + (entry & ROW_MASK)] = entry >> RANK_SHIFT
 
 
 @uncounted
@@ -80,12 +90,26 @@ def select_entries(column: Ints, counts: Ints, max_bins: int, out: Ints) -> int:
 @uncounted
 def sort_by_rank(entries: Ints, ranks: np.ndarray, spare: Ints) -> None:
     """Give entries their rows' ranks, and sort them. `spare` needs RADIX more places than they."""
-    size, any_bits, all_bits = len(entries), 0, -1
+    size, any_bits, all_bits, least = len(entries), 0, -1, MISSING_RANK
     for place in range(size):
         row = entries[place] & ROW_MASK
-        entries[place] = spare[place] = entry = np.int64(ranks[row]) << RANK_SHIFT | row
-        any_bits, all_bits = any_bits | entry, all_bits & entry
-    varying = (any_bits ^ all_bits) >> RANK_SHIFT
+        rank = np.int64(ranks[row])
+        entries[place] = spare[place] = rank << RANK_SHIFT | row
+        any_bits, all_bits = any_bits | rank, all_bits & rank
+        least = rank if rank < least else least
+    varying = any_bits ^ all_bits
+    if 0 < varying < _FEW_RANKS:
+        # The zeros of a one-hot column would all queue for one counter, so they go first.
+        rest = np.uint64(0)
+        for place in range(size):
+            entry = entries[place]
+            entries[np.uint64(place) - rest] = spare[rest] = entry
+            rest += np.uint64(entry >> RANK_SHIFT != least)
+        entries, size = entries[size - np.int64(rest) :], np.int64(rest)
+        varying = 0
+        for place in range(size):
+            entries[place] = spare[place]
+            varying |= (spare[place] ^ spare[0]) >> RANK_SHIFT
     if varying and size <= _FEW_ENTRIES:
         # Counting the smaller entries takes more steps than inserting, but none is a branch.
         for place in range(size):

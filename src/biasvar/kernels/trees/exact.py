@@ -97,11 +97,11 @@ def summarise(data: Sorted, leaf: Any, value: Floats) -> float:
 
 
 @inlined
-def _move_left(terms: Floats, row: int, by_class: bool, sums: Floats) -> None:
+def _move_left(terms: Floats, row: int, by_class: bool, sums: Floats, sign: float) -> None:
     for k in range(SUMS if by_class else terms.shape[1]):
-        sums[1, k] += terms[row, k]
+        sums[1, k] += sign * terms[row, k]
     if by_class:
-        sums[1, int(terms[row, SUMS])] += terms[row, WEIGHT]
+        sums[1, int(terms[row, SUMS])] += sign * terms[row, WEIGHT]
 
 
 @inlined
@@ -182,6 +182,7 @@ def search(data: Sorted, leaf: Any, limits: Any, impurity: float, min_weight: fl
     terms, sums, features, criterion = data.terms, data.sums, data.features, data.criterion
     whole, by_class, is_sorted = sums[0, WEIGHT], criterion != VARIANCE, len(data.ranks) == 0
     min_count, max_count = limits.min_leaf, leaf.count - limits.min_leaf
+    sums[0, COUNT] = leaf.count
     leaf.gain, bar, any_varies = NO_SPLIT, -TIE * impurity, False
     state = leaf.stream
     for feature in range(len(features)):
@@ -202,18 +203,26 @@ def search(data: Sorted, leaf: Any, limits: Any, impurity: float, min_weight: fl
             present -= 1
         # Missing values sort last, so they go right. A second pass starts with them on the left.
         for missing_left in range(1 + (present < size)):
+            end = present - (missing_left | (present == size))
+            # A value that fills half of the rows, as 0 does in a one-hot column, is stepped over.
+            skips = entries[0] >> RANK_SHIFT == entries[size >> 1] >> RANK_SHIFT
+            place = np.int64(0)
+            if skips:
+                place = present - 1
+                while entries[place] >> RANK_SHIFT != entries[0] >> RANK_SHIFT:
+                    place -= 1
             for k in range(sums.shape[1]):
-                sums[1, k] = 0.0
-            for place in range(present, size if missing_left else present):
-                _move_left(terms, entries[place] & ROW_MASK, by_class, sums)
-            place, end = np.int64(0), present - (missing_left | (present == size))
+                sums[1, k] = sums[0, k] * skips
+            stop = size if skips != missing_left else present
+            for other in range(place if skips else present, stop):
+                _move_left(terms, entries[other] & ROW_MASK, by_class, sums, 1.0 - 2.0 * skips)
             while place < end:
                 if criterion == VARIANCE and terms.shape[1] == SUMS + 1:
                     place = _run_values(entries, place, end, terms, sums, bar)
                 elif criterion == GINI:
                     place = _run_classes(entries, place, end, terms, sums, bar)
                 else:
-                    _move_left(terms, entries[place] & ROW_MASK, by_class, sums)
+                    _move_left(terms, entries[place] & ROW_MASK, by_class, sums, np.float64(1.0))
                     place += 1
                     if (entries[place - 1] ^ entries[place]) <= ROW_MASK:
                         continue

@@ -13,6 +13,7 @@ BLOCK_ROWS = 1024
 _SWEPT_NODES = 160
 _SWEPT_COLUMNS = 1024
 _SWEPT_ROWS = 32
+_WALKING_ROWS = 64
 
 
 @inlined
@@ -24,23 +25,23 @@ def _goes_right(value: float, threshold: float, missing_right: bool) -> bool:
 def walk(X: Floats, rows: Ints, nodes: np.ndarray, reached: Ints, moving: Ints) -> None:
     """Find the leaves that rows reach. `moving` is room to work in.
 
-    All rows take one step before any takes the next, so that nothing waits on a load or a branch.
+    Many rows take one step before any takes the next, so that nothing waits on a load or a branch.
     """
-    for place in range(len(rows)):
-        reached[place], moving[place] = 0, place
-    n_moving = len(rows) if nodes[0].left else 0
-    while n_moving:
-        still = 0
+    for first in range(0, len(rows), _WALKING_ROWS):
+        n_moving = len(rows) - first if len(rows) - first < _WALKING_ROWS else _WALKING_ROWS
         for turn in range(n_moving):
-            place = np.uint64(moving[turn])
-            node = nodes[np.uint64(reached[place])]
-            value = X[np.uint64(rows[place]), node.feature]
-            child = np.uint64(
-                node.left + _goes_right(value, node.threshold, node.missing_right != 0)
-            )
-            reached[place], moving[np.uint64(still)] = child, place
-            still += nodes[child].left != 0
-        n_moving = still
+            reached[first + turn], moving[turn] = 0, first + turn
+        while n_moving and nodes[0].left:
+            still = 0
+            for turn in range(n_moving):
+                place = np.uint64(moving[turn])
+                node = nodes[np.uint64(reached[place])]
+                value = X[np.uint64(rows[place]), node.feature]
+                right = _goes_right(value, node.threshold, node.missing_right != 0)
+                child = np.uint64(node.left + right)
+                reached[place], moving[np.uint64(still)] = child, place
+                still += nodes[child].left != 0
+            n_moving = still
 
 
 @uncounted
