@@ -58,7 +58,7 @@ def moments_of_sets(data: Dataset, sets: RowSets) -> Moments:
     return _merged(parts, holds)
 
 
-def _partition(splits: Splits) -> RowSets | None:
+def partition(splits: Splits) -> RowSets | None:
     """Return disjoint test sets and then any untested rows, if each split trains on the others."""
     if splits.listed_train:
         return None
@@ -76,7 +76,7 @@ def _partition(splits: Splits) -> RowSets | None:
 
 def training_moments(data: Dataset, splits: Splits) -> Moments:
     """Return the moments of each split's training rows, into which no test row has entered."""
-    parts = _partition(splits)
+    parts = partition(splits)
     if parts is None:
         return moments_of_sets(data, splits.train)
     return _unions(data, parts, 1.0 - np.eye(len(splits), len(parts.starts)))
@@ -84,7 +84,7 @@ def training_moments(data: Dataset, splits: Splits) -> Moments:
 
 def training_and_test_moments(data: Dataset, splits: Splits) -> tuple[Moments, Moments]:
     """Like `training_moments`, with the test rows' moments from the same pass."""
-    count, parts = len(splits), _partition(splits)
+    count, parts = len(splits), partition(splits)
     if parts is not None:
         pieces, owners = _pieces(data, parts)
         is_test = np.arange(count)[:, None] == owners
