@@ -1,19 +1,20 @@
 """`diagnose`: why a model is wrong, and what would help."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from biasvar.engine.intervals import mean_estimate
 from biasvar.kernels.threads import thread_limit
 from biasvar.questions.decompose import parts_table
 from biasvar.questions.forecast import Forecast
-from biasvar.questions.front import split_front
-from biasvar.questions.references.fits import fit_references
-from biasvar.questions.references.noise import Panel
+from biasvar.questions.front import behind, encoded_once, split_front
+from biasvar.questions.loss_terms import choose_loss
+from biasvar.questions.references.noise import Panel, References
 from biasvar.questions.remedies.measure import Remedy, measure_remedies, remedy_with
 from biasvar.questions.result import PlottedResult, Summary, Table, show
 from biasvar.questions.sweep import Sweep, learning_curve_of, usable_shares
@@ -69,8 +70,9 @@ class Diagnosis(PlottedResult):
                 f"Held-out {self.loss_name}: {show(self.loss)} (95% interval "
                 f"{show(self.interval)}), for fits on {show(self.train_size)} rows.",
                 parts_table(parts, self.loss),
-                "Noise is what no reference model could explain. If they all miss a pattern, the "
-                "true noise is lower and the bias higher.",
+                f"Noise ({show(self.noise_range)}) is estimated from reference models: their loss, "
+                "less their own overfitting. If they all miss a pattern, the true noise is lower "
+                "and the bias higher.",
                 *[remedies] * bool(rows),
             ],
         )
@@ -93,18 +95,7 @@ def _more_data(curve: Sweep, loss: float) -> Remedy:
     return remedy_with(loss, *curve._trend.gain_from_doubling(), model=None, **fields)
 
 
-def reference_panel(model: Any, short: Trial) -> Panel | None:
-    """Fit the references on a shortened trial."""
-    fits = fit_references(short, split_front(model)[0])
-    if fits is None:
-        return None
-    rows = np.concatenate([test for _, test in short.plan.pairs()])
-    return Panel(fits, short.loss, short.targets[rows], short.data.row_weights[rows])
-
-
-def gather_evidence(
-    panel: Panel | None, own: Scored, variance: float, variance_error: float
-) -> Evidence:
+def _evidence(panel: Panel | None, own: Scored, variance: float, variance_error: float) -> Evidence:
     """Set the references beside the model. The variance and its error are shares of its loss."""
     loss = own.estimate().value
     if panel is None or loss == 0:
@@ -115,25 +106,25 @@ def gather_evidence(
     return Evidence(variance, variance_error, bound, corrected, error / loss)
 
 
-def diagnose_trial(
-    model: Any, trial: Trial, panel: Panel | None, augmenter: Any = None
-) -> Diagnosis:
-    """Diagnose one model. Models that share a trial can share its references."""
-    resampler, short = trial.resampler([model]), trial.shortened()
+def _diagnose(model: Any, trial: Trial, references: References, augmenter: Any) -> Diagnosis:
+    fitted, trial = (model, trial) if augmenter else encoded_once(model, trial)
+    resampler, short = trial.resampler([fitted]), trial.shortened()
     scored = trial.cross_validate(resampler)
     own = short.part_of(scored) or short.cross_validate(resampler)
     (spread,) = measure_spread(trial, resampler)
     shares = usable_shares(trial, _CURVE_SHARES)
     curve = learning_curve_of(trial, resampler, scored, spread, shares, skip_failures=True)
+    panel = references.panel(model, trial.loss)
     estimate, variance = scored.estimate(), float(curve.variance[-1])
     loss, remedies, failures = estimate.value, [], {}
     evidence = Evidence(0.0, 0.0, 1.0, 1.0, 0.0)
     if loss > _ROUNDING * np.square(trial.targets[trial.data.row_weights > 0]).mean():
         error = spread.standard_error(loss, scored.train_size)
-        evidence = gather_evidence(panel, own, variance / loss, error / loss)
-        remedies, failures = measure_remedies(
-            model, short, own.held, own.losses[0], loss, variance, augmenter
-        )
+        evidence = _evidence(panel, own, variance / loss, error / loss)
+        remedies, failures = measure_remedies(fitted, short, own, loss, variance, augmenter)
+        if fitted is not model:
+            front = split_front(model)[0]
+            remedies = [replace(r, model=behind(front, r.model)) for r in remedies]
         remedies = sorted([*remedies, _more_data(curve, loss)], key=lambda remedy: -remedy.gain)
     judgement, scale = judge(evidence), loss / (own.estimate().value or 1.0)
     noise = min(judgement.noise * loss, loss - variance)
@@ -189,4 +180,27 @@ def diagnose(
     """
     trial = make_trial(model, X, y, loss, cv, rounds, groups, sample_weight, n_jobs, random_state)
     with thread_limit(n_jobs):
-        return diagnose_trial(model, trial, reference_panel(model, trial.shortened()), augmenter)
+        return _diagnose(model, trial, References(trial), augmenter)
+
+
+def diagnose_each(
+    models: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+) -> Iterator[tuple[str, Diagnosis]]:
+    """Yield each model's name and what `diagnose` would return, fitting the references once."""
+    if len({is_classifier(model) for model in models.values()}) != 1:
+        raise ValueError("models must hold only classifiers or only regressors, and at least one.")
+    first = next(iter(models.values()))
+    trial = make_trial(first, X, y, None, cv, None, groups, None, n_jobs, random_state)
+    references = References(trial)
+    for name, model in models.items():
+        own = replace(trial, loss=choose_loss(None, model, trial.data.classes))
+        with thread_limit(n_jobs):
+            diagnosis = _diagnose(model, own, references, None)
+        yield name, diagnosis

@@ -16,7 +16,7 @@ _NORMAL_90, _NORMAL_95 = 1.645, 1.96
 _FADING = 0.7  # Each doubling's effect on bias² + noise, as a share of the one before.
 _LEAST_VARIANCE_KEPT, _LEAST_REST_KEPT = 0.5, 0.6
 _DOUBTED_FALL, _LEAST_DOUBT = 0.5, 0.02
-_DOUBTED_GAIN, _DOUBT_FROM_LOSS = 0.4, 0.4
+_DOUBTED_GAIN, _DOUBT_FROM_LOSS = 0.35, 0.1
 
 
 class Forecast(NamedTuple):

@@ -22,7 +22,7 @@ from biasvar.questions.variance import Ring, Spread, measure_spread, ratio
 
 _DEFAULT_SHARES = (1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1.0)
 _FEWEST_DEFAULT_ROWS = 8
-_MOST_SCORED_TRAINING_ROWS = 5000
+_MOST_SCORED_TRAINING_ROWS = 20_000
 _PENALTIES = np.logspace(-4, 4, 9).tolist()
 _DEFAULT_VALUES: dict[str, Sequence[Any]] = {
     "alpha": _PENALTIES,

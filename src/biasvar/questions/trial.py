@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
 
+from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset, make_dataset
 from biasvar.engine.held_out import HeldOut, pool
 from biasvar.engine.intervals import Estimate, mean_estimate

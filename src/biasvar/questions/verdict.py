@@ -9,6 +9,8 @@ THRESHOLD = 0.2
 # is too close to call, and the references overfit a little, so their correction goes too far.
 _ERRORS = 0.5
 _TRUSTED_CORRECTION, _DOUBTED_CORRECTION = 0.8, 0.1
+# Bias is flagged only if the references remove this much of it in fact, with no correction.
+_LEAST_SHOWN_BIAS = 0.1
 
 
 class Evidence(NamedTuple):
@@ -64,17 +66,21 @@ def _flag(low: float, high: float) -> bool | None:
 
 
 def judge(evidence: Evidence) -> Judgement:
-    """Flag each part whose whole plausible range lies on one side of the threshold."""
+    """Flag each part that lies clearly on one side of the threshold."""
     variance, variance_error, bound, corrected, noise_error = evidence
     rest, correction = 1 - variance, bound - corrected
+
+    def possible(share: float) -> float:
+        return min(max(share, 0.0), rest)
+
     noise = bound - _TRUSTED_CORRECTION * correction
     doubt = _ERRORS * math.hypot(variance_error, noise_error) + _DOUBTED_CORRECTION * correction
-    low, noise, high = (
-        min(max(share, 0.0), rest) for share in (noise - doubt, noise, noise + doubt)
-    )
+    bias_limited = _flag(rest - possible(noise + doubt), rest - possible(noise - doubt))
+    if bias_limited and rest - bound < _LEAST_SHOWN_BIAS:
+        bias_limited = None
     return Judgement(
-        noise,
-        (low, high),
-        _flag(rest - high, rest - low),
+        possible(noise),
+        (possible(corrected - 2 * noise_error), possible(bound + 2 * noise_error)),
+        bias_limited,
         _flag(variance - _ERRORS * variance_error, variance + _ERRORS * variance_error),
     )

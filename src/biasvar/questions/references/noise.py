@@ -1,14 +1,17 @@
 """Estimates the noise from the best mixture of the references."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
+from biasvar._lazy import cached_property
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.threads import single_blas_thread
+from biasvar.questions.front import split_front
 from biasvar.questions.loss_terms import SplitLoss, row_products
-from biasvar.questions.references.fits import LEAST_SQUARES, NAMES, ReferenceFits
+from biasvar.questions.references.fits import LEAST_SQUARES, NAMES, ReferenceFits, fit_references
+from biasvar.questions.trial import Trial
 
 
 class Noise(NamedTuple):
@@ -97,3 +100,27 @@ class Panel:
         losses = self._losses(np.tensordot(amounts, members, 1))
         # An error rate moves with the square root of a squared error, or slower.
         return Noise(losses, losses * (kept if self.loss.name == "squared" else np.sqrt(kept)))
+
+
+class References:
+    """Fits the references on a trial's first splits when first needed, for any number of models."""
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+
+    @cached_property
+    def _short(self) -> Trial:
+        return self.trial.shortened()
+
+    @cached_property
+    def _on_table(self) -> ReferenceFits | None:
+        return fit_references(self._short, [])
+
+    def panel(self, model: Any, loss: SplitLoss) -> Panel | None:
+        """Return None if X is no table, and the model has no first steps that make it one."""
+        short = self._short
+        fits = self._on_table or fit_references(short, split_front(model)[0])
+        if fits is None:
+            return None
+        rows = np.concatenate([test for _, test in short.plan.pairs()])
+        return Panel(fits, loss, short.targets[rows], short.data.row_weights[rows])

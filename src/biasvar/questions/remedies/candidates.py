@@ -13,7 +13,7 @@ from sklearn.utils import get_tags
 
 import biasvar
 from biasvar.engine.dataset import numeric_matrix
-from biasvar.questions.front import Steps, split_front
+from biasvar.questions.front import joined, split_front
 from biasvar.questions.remedies.settings import TREATS, changes, estimator_parts, is_boosted
 from biasvar.questions.trial import Trial
 
@@ -31,11 +31,6 @@ class Candidate(NamedTuple):
     change: str
     model: Any  # What follows the front, or the whole model if `keeps_front` is unset.
     keeps_front: bool = True
-
-
-def joined(steps: Steps) -> Any:
-    """Return the one step, or a pipeline of several."""
-    return steps[0][1] if len(steps) == 1 else Pipeline(steps)
 
 
 def to_dense(X: Any) -> Any:

@@ -1,12 +1,10 @@
 """Measures each remedy's gain on the folds that scored the model itself."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline, make_pipeline
 
 from biasvar.engine.dataset import take_rows
 from biasvar.engine.held_out import HeldOut
@@ -14,12 +12,12 @@ from biasvar.engine.intervals import mean_estimate
 from biasvar.engine.refit import fit_rows
 from biasvar.engine.selection import scores_of_choice
 from biasvar.kernels.arrays import Floats
-from biasvar.questions.front import Steps, split_front, through_front
+from biasvar.questions.front import Steps, behind, split_front, through_front
 from biasvar.questions.remedies.candidates import Candidate, Candidates
-from biasvar.questions.trial import Trial
+from biasvar.questions.trial import Scored, Trial
 
 # A smaller gain, as a share of the loss, is not worth a change.
-LEAST_GAIN = 0.01
+_LEAST_GAIN = 0.01
 _SAMPLED_ROWS = 2000
 # What a model raises when it cannot take these data or settings.
 _REFUSALS = (ValueError, TypeError, ArithmeticError, MemoryError)
@@ -36,16 +34,6 @@ class Remedy:
     interval: tuple[float, float]
     helps: bool  # The interval lies above 0, and the gain is at least 1% of the loss.
     model: Any  # Ready to fit on the same X; None for more data.
-
-
-def _whole(front: Steps, candidate: Candidate) -> Any:
-    model = candidate.model
-    if not (front and candidate.keeps_front):
-        return clone(model)
-    steps = [step for _, step in model.steps] if type(model) is Pipeline else [model]
-    names = {name for name, _ in front}
-    rest = [(name + "_" * (name in names), step) for name, step in make_pipeline(*steps).steps]
-    return clone(Pipeline([*front, *rest]))
 
 
 class _Bench:
@@ -102,40 +90,42 @@ def _gain_of_choice(gains: Floats, held: HeldOut) -> tuple[float, tuple[float, f
 
 
 def remedy_with(loss: float, gain: float, interval: tuple[float, float], **fields: Any) -> Remedy:
-    helps = bool(interval[0] > 0 and gain >= LEAST_GAIN * loss)
+    helps = bool(interval[0] > 0 and gain >= _LEAST_GAIN * loss)
     return Remedy(gain=gain, interval=interval, helps=helps, **fields)
 
 
 def measure_remedies(
     model: Any,
     trial: Trial,
-    held: HeldOut,
-    own_losses: Floats,
+    own: Scored,
     loss: float,
     variance: float,
     augmenter: Any,
 ) -> tuple[list[Remedy], dict[str, str]]:
     """Return the remedies, best first, and why any candidate could not be fitted.
 
-    `own_losses` are the model's on the trial's rows. Gains are scaled to its `loss` on all rows.
+    `own` is the model's result on the trial's splits. Gains are scaled to its `loss` on all rows.
     """
-    front = split_front(model)[0]
+    front, held = split_front(model)[0], own.held
     bench = _Bench(trial, front)
     train = bench.pairs[0][0]
     candidates = Candidates(model, trial, bench.sample(), len(train)).worth_trying(
-        variance / loss, augmenter, lambda own: fit_rows(own, trial.data, train, trial.seed)
+        variance / loss,
+        augmenter,
+        lambda unfitted: fit_rows(unfitted, trial.data, train, trial.seed),
     )
     failures: dict[str, str] = {}
-    scale, gains, remedies = loss / (mean_estimate(own_losses, held).value or loss), [], []
+    scale, gains, remedies = loss / (own.estimate().value or loss), [], []
     for name in dict.fromkeys(candidate.remedy for candidate in candidates):
         fits = _those_that_fit([c for c in candidates if c.remedy == name], bench.losses, failures)
         if not fits:
             continue
-        gains.append(scale * np.array([own_losses - losses for _, losses in fits]))
+        gains.append(scale * np.array([own.losses[0] - losses for _, losses in fits]))
         best = fits[np.average(gains[-1], axis=1, weights=held.weights).argmax()][0]
         fields = {"name": name, "change": best.change, "treats": best.treats}
         measured = _gain_of_choice(gains[-1], held)
-        remedies.append(remedy_with(loss, *measured, model=_whole(front, best), **fields))
+        whole = behind(front if best.keeps_front else [], best.model)
+        remedies.append(remedy_with(loss, *measured, model=whole, **fields))
     remedies.sort(key=lambda remedy: -remedy.gain)
     if len(remedies) > 1:
         remedies = _corrected_for_ranking(
@@ -145,14 +135,14 @@ def measure_remedies(
 
 
 def _corrected_for_ranking(remedies: list[Remedy], best_gain: float, loss: float) -> list[Remedy]:
-    """Lower any gain above what choosing among all candidates is worth, with its interval."""
-    best_gain = max(best_gain, 0.0)  # Choosing can do worse than a change that does nothing.
+    """Scale the gains down, so that the first is what choosing among all candidates is worth."""
+    if remedies[0].gain <= max(best_gain, 0.0):
+        return remedies
+    optimism = 1 - max(best_gain, 0.0) / remedies[0].gain
 
     def lowered(remedy: Remedy) -> Remedy:
-        excess = max(remedy.gain - best_gain, 0.0)
-        low, high = remedy.interval
-        gain = min(remedy.gain, best_gain)
-        helps = remedy.helps and low > excess and gain >= LEAST_GAIN * loss
-        return replace(remedy, gain=gain, interval=(low - excess, high - excess), helps=helps)
+        excess, (low, high) = optimism * max(remedy.gain, 0.0), remedy.interval
+        fields = {name: getattr(remedy, name) for name in ("name", "change", "treats", "model")}
+        return remedy_with(loss, remedy.gain - excess, (low - excess, high - excess), **fields)
 
     return list(map(lowered, remedies))
