@@ -112,6 +112,11 @@ def test_the_positive_class_can_be_chosen(run):
     assert result["score"] == pytest.approx(result["confusion"][0][0] / sum(result["confusion"][0]))
 
 
+def test_models_side_by_side_share_one_loss(run):
+    out = run("diagnose homes.csv --target town --model linear --model sklearn.svm:SVC --json")[1]
+    assert len({result["loss_name"] for result in json.loads(out)["models"].values()}) == 1
+
+
 def test_text_columns_keep_the_fast_route(run):
     out = run("evaluate homes.csv --target price --drop age --json")[1]
     assert [m["route"] for m in json.loads(out)["models"].values()] == ["moments", "compiled"]

@@ -138,6 +138,7 @@ REFUSED = [
     (CLEAN.replace("visits", "town", 1), "2 columns .* named 'town'"),
     (CLEAN.replace("price", "prices", 1), "Did you mean 'prices'"),
     (ROWS, "not a column in the table's header"),
+    ("x,price\n" + "a,1\n" * 9 + '"b,2\n' + "a,1\n" * 9, "quote"),
     (HEADER, "no rows"),
     ("", "is empty"),
     ("x price\n1 2\n", "reads as one column"),
@@ -172,6 +173,11 @@ def test_rows_with_no_target_are_counted(read):
     problem = read(HOMES.assign(price=["yes", "no", "NA", "None"] * 10))
     assert problem.classify and set(problem.y) == {"yes", "no", "None"}
     assert "Left out 10 rows with no 'price'." in problem.notes
+
+
+def test_rows_swallowed_by_stray_quotes_are_pointed_out(read):
+    [warning] = read('price,tag\n1.5,a\n2.5,"b\n3.5,c\n4.5,5"\n5.5,d\n').warnings
+    assert "data row 2 runs over several lines" in warning
 
 
 def test_long_group_numbers_stay_apart(read):

@@ -27,7 +27,7 @@ def _check(options: Namespace, names: list[str]) -> None:
         check_number("--jobs", options.jobs, at_least=1, whole=True)
     if (page := options.html) is None:
         return
-    if page.is_dir() or not page.parent.is_dir():
+    if (page.exists() and not page.is_file()) or not page.parent.is_dir():
         raise ValueError(f"--html must name a file in a folder that exists, not {page}.")
     if page.exists() and options.file and options.file.exists() and page.samefile(options.file):
         raise ValueError(f"--html {page} would overwrite the table. Give another name.")
@@ -52,6 +52,10 @@ def _ask(
     keywords |= {"groups": problem.groups, "n_jobs": options.jobs, "random_state": options.seed}
     if getattr(options, "positive", None) is not None:
         keywords["pos_label"] = problem.label(options.positive)
+    if options.command == "diagnose" and problem.classify:
+        # Models that are set side by side need one loss, and the default needs probabilities.
+        gives_chances = all(hasattr(model, "predict_proba") for model in models.values())
+        keywords.setdefault("loss", "squared" if gives_chances else "zero_one")
     question = getattr(biasvar, options.command)
     results = {}
     for name, subject in ({"": models} if options.command == "compare" else models).items():

@@ -46,9 +46,12 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _version() -> str:
-    from importlib.metadata import version
+    from importlib import metadata
 
-    return version("biasvar")
+    try:
+        return metadata.version("biasvar")
+    except metadata.PackageNotFoundError:
+        return "(run from its source folder)"
 
 
 def _cv(text: str) -> int | float | str:

@@ -2,7 +2,7 @@
 
 import shlex
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,6 +96,16 @@ def _filled_rows(file: TableFile, as_text: list[str], dropped: list[str]) -> pd.
                 "cell that holds the separator, or name the column."
             )
     return frame.drop(columns=[n for n in file.unnamed if n in frame and frame[n].isna().all()])
+
+
+def _broken_lines(frame: pd.DataFrame) -> Iterator[str]:
+    for name, column in frame.items():
+        distinct = column.dropna().drop_duplicates() if is_text(column) else {}
+        if row := next((row for row, cell in distinct.items() if "\n" in cell), None):
+            yield (
+                f"In column {name!r}, the cell in data row {row} runs over several lines. "
+                "If a stray quote caused that, it has swallowed other rows."
+            )
 
 
 def _usable_rows(frame: pd.DataFrame, target: str, notes: list[str]) -> pd.DataFrame:
@@ -195,7 +205,7 @@ def load_problem(options: Namespace, task: str | None = None) -> Problem:
         raise ValueError(f"--groups {group!r} has no value in data row {groups.isna().idxmax()}.")
     X = _usable_columns(X, file.unnamed if file else [], as_text, notes)
     classify = _is_classification(y, task, notes)
-    warnings = pitfalls(X, y, groups, classify)
+    warnings = [*_broken_lines(frame), *pitfalls(X, y, groups, classify)]
     return Problem(
         source, X, _class_labels(y) if classify else y, groups, classify, notes, warnings
     )

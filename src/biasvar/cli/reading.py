@@ -65,9 +65,12 @@ def _load(path: Path, encoding: str, separator: str = "") -> duckdb.DuckDBPyConn
     try:
         return database.execute(f"CREATE TABLE cells AS FROM {reader}", values)
     except duckdb.Error as error:
-        cause = " ".join(str(error).splitlines()[:2])
-        if "encod" in str(error).lower():
+        # After the cause, DuckDB quotes the line at length and lists its own options.
+        cause = str(error).partition("\n")[0]
+        if "Invalid unicode" in str(error) or "encod" in cause.lower():
             cause = f"it is not {encoding} text. Save it as UTF-8, or pass --encoding."
+        elif "sniffing" in cause or "unterminated quote" in str(error):
+            cause = "its lines do not split into cells. Look for a quote that is never closed."
         raise ValueError(f"Cannot read {path}: {cause}") from error
 
 
@@ -134,7 +137,8 @@ class TableFile:
         if len(header) < 2:
             raise ValueError(
                 f"{path} reads as one column, starting {header[0][:60]!r}. It needs a header and "
-                "rows below it, with commas, semicolons, tabs or bars between the cells."
+                "rows below it, with commas, semicolons, tabs or bars between the cells, and "
+                "every quote closed."
             )
         self.names = [name or f"column {place}" for place, name in enumerate(header, 1)]
         self.unnamed = [name for name, given in zip(self.names, header, strict=True) if not given]
