@@ -1,3 +1,4 @@
+import functools
 import tracemalloc
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 from sklearn import linear_model, model_selection
 
 import biasvar as bv
-from benchmarks.cases import regression, shape_name
+from benchmarks.cases import on_one_and_all_cores, regression, shape_name
 
 PENALTIES = {"alpha": np.logspace(-2, 5, 20)}
 
@@ -14,15 +15,19 @@ PENALTIES = {"alpha": np.logspace(-2, 5, 20)}
 def test_grid_search(race, n, p, target):
     X, y = regression(n, p)
 
-    def search(library, ridge):
-        fitted = library.GridSearchCV(ridge(), PENALTIES).fit(X, y)
+    def search(library, ridge, n_jobs=None):
+        fitted = library.GridSearchCV(ridge(), PENALTIES, n_jobs=n_jobs).fit(X, y)
         return np.r_[fitted.cv_results_["mean_test_score"], fitted.best_estimator_.coef_]
 
     race(
         "GridSearchCV, 20 ridge penalties",
         shape_name(n, p),
         lambda: search(bv, bv.Ridge),
-        {"scikit-learn": lambda: search(model_selection, linear_model.Ridge)},
+        {
+            "scikit-learn": on_one_and_all_cores(
+                functools.partial(search, model_selection, linear_model.Ridge)
+            )
+        },
         {"scikit-learn": target},
     )
 
@@ -36,8 +41,10 @@ def test_evaluate(race, n, p):
         shape_name(n, p),
         lambda: bv.evaluate(bv.Ridge(), X, y).predictions,
         {
-            "scikit-learn": lambda: model_selection.cross_val_predict(
-                linear_model.Ridge(), X, y, cv=folds
+            "scikit-learn": on_one_and_all_cores(
+                functools.partial(
+                    model_selection.cross_val_predict, linear_model.Ridge(), X, y, cv=folds
+                )
             )
         },
         {"scikit-learn": 10},

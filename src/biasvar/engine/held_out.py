@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Predictions, Response
 from biasvar.engine.plans import Plan

@@ -8,12 +8,12 @@ is far more precise and works for one split too.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from biasvar._lazy import cached_property
 from biasvar.engine.held_out import HeldOut
 from biasvar.kernels.arrays import Floats, Ints
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
 
+from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset, make_dataset
 from biasvar.engine.held_out import HeldOut
 from biasvar.engine.intervals import Interval
