@@ -39,7 +39,7 @@ TREE_MODELS = [
 def make_data(model, *, weighted=False, missing=True, n_classes=3, n_rows=N_ROWS):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((n_rows, 4))
-    X[:, 1], X[:, 2] = X[:, 1].round(), X[:, 2] > 0
+    X[:, 1], X[:, 2] = X[:, 1].round(), X[:, 2] > 0.5
     y = X[:, 0] * X[:, 1] + X[:, 2] + rng.standard_normal(n_rows)
     if is_classifier(model):
         y = np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)

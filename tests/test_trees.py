@@ -117,6 +117,20 @@ def test_sorting_in_nodes_changes_nothing(n_classes, monkeypatch):
     np.testing.assert_allclose(answers[1], answers[3])
 
 
+@pytest.mark.parametrize("classify", [False, True])
+def test_columns_of_mostly_zeros_split_as_if_every_row_were_listed(classify):
+    rng = np.random.default_rng(0)
+    X = np.hstack([np.eye(12)[rng.integers(12, size=600)], rng.poisson(0.3, (600, 6))])
+    y, weights = X @ rng.standard_normal(18) + rng.standard_normal(600), rng.random(600)
+    kind = bv.DecisionTreeClassifier if classify else bv.DecisionTreeRegressor
+    y = np.digitize(y, [-1, 1]) if classify else y
+    # With max_bins no row is blanked, and this many bins lose nothing.
+    blanked, listed = (
+        kind(max_bins=bins, random_state=0).fit(X, y, weights) for bins in (None, 99)
+    )
+    np.testing.assert_array_equal(blanked.apply(X * 0.7), listed.apply(X * 0.7))
+
+
 def test_a_full_tree_interpolates_one_column():
     X, y = smooth(2000)
     np.testing.assert_array_equal(bv.DecisionTreeRegressor().fit(X[:, :1], y).predict(X[:, :1]), y)

@@ -116,7 +116,7 @@ class BaggingLearner(EnsembleLearner):
             )
             lines = positions(offsets[chosen], set_sizes(bags.test)[chosen])
             answers[lines], solved[chosen] = learnt.predictions[response][0], learnt.solved[0]
-        for index in np.flatnonzero(~solved):
+        for index in np.flatnonzero(~solved).tolist():
             member = self.bagger.fit_member(rows_of(bags.train, index), seeds[index])
             X = take_rows(data.X, bags.test_rows(index))
             answers[offsets[index] : offsets[index + 1]] = respond(

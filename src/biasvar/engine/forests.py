@@ -21,7 +21,7 @@ from biasvar.engine.tree_rows import (
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.rows import RowSets, select_sets, set_sizes
-from biasvar.kernels.trees.columns import Samples, fill_ranks
+from biasvar.kernels.trees.columns import RANK_SHIFT, Samples, fill_ranks
 from biasvar.kernels.trees.exact import ENTROPY, GINI, VARIANCE
 from biasvar.kernels.trees.forests import Planting, grow_trees
 from biasvar.kernels.trees.grower import Trees
@@ -79,13 +79,16 @@ class ForestGrower:
         shape = settings.shape._replace(min_gain=settings.shape.min_gain * scale)
         self.settings = settings._replace(shape=shape)
 
-    def _sorts_in_nodes(self, size: int) -> bool:
+    def _sorts_in_nodes(self, samples: Samples, size: int) -> bool:
         """Return whether keeping all columns in order would cost more than sorting those tried."""
         settings, n_features = self.settings, self.X.shape[1]
         bag = int(bag_sizes(np.array([size]), settings.max_samples)[0])
         levels = math.log2(2 * settings.shape.most_leaves(bag))
         sorting = _NODE_SORT_COST * (settings.shape.max_features + 1) * bag * levels
-        return not settings.max_bins and sorting < n_features * (size + bag * levels)
+        # A column that is mostly its lowest value costs next to nothing to keep in order.
+        lowest, middle = samples.entries[:, [0, samples.spans[0, 1] // 2]].T >> RANK_SHIFT
+        keeping = n_features * size + np.count_nonzero(lowest != middle) * bag * levels
+        return not settings.max_bins and bool(sorting < keeping)
 
     def grow(self, sets: RowSets, seeds: Ints, n_trees: int) -> Iterator[Grown]:
         """Yield each set's trees in order, a bounded number at a time."""
@@ -106,7 +109,11 @@ class ForestGrower:
                 settings.shape.limits(set_sizes(own)),
                 frozen(seeds[chosen], np.int64),
             )
-            ranks = _ranks(samples) if self._sorts_in_nodes(size) else np.empty((0, 0), np.uint32)
+            ranks = (
+                _ranks(samples)
+                if self._sorts_in_nodes(samples, size)
+                else np.empty((0, 0), np.uint32)
+            )
             for numbers in chunks(n_trees, tree_bytes * len(limits), 2 * team):
                 draws = np.empty((0, 0, 0), np.int32)
                 if settings.bootstrap:

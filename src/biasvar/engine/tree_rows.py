@@ -185,7 +185,7 @@ def add_predictions(X: Floats, sets: RowSets, trees: Trees, out: Floats) -> None
     starts = positions(np.zeros_like(counts), counts) * BLOCK_ROWS
     blocks = np.column_stack([groups, starts, np.minimum(starts + BLOCK_ROWS, sizes[groups])])
     # A model that was loaded read-only would compile the kernel again.
-    trees = Trees(*(part if part.flags.writeable else np.array(part) for part in trees))
+    trees = Trees._make(part if part.flags.writeable else np.array(part) for part in trees)
     depth = math.log2(trees.sizes.max(initial=0) + 2)
     seconds = 2e-9 * len(out) * trees.roots.shape[1] * depth
     threads.run(add_trees, X, sets, trees, blocks, out, seconds=seconds)

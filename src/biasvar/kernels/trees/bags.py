@@ -7,6 +7,7 @@ from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.rows import RowSets
 from biasvar.kernels.streams import draw_below, draw_bits, stream
+from biasvar.kernels.trees.words import signed
 
 
 @helper
@@ -31,7 +32,8 @@ def _draw_bag(
         cumulative[place] = total
     for _ in range(sizes[group]):
         if is_even:
-            state, place = draw_below(state, n_rows)
+            state, drawn = draw_below(state, n_rows)
+            place = signed(drawn)
         else:
             state, bits = draw_bits(state)
             point, place, span = bits * 2.0**-64 * total, 0, n_rows

@@ -36,6 +36,7 @@ from biasvar.kernels.trees.histograms import (
     tally_shard,
 )
 from biasvar.kernels.trees.prediction import BLOCK_ROWS
+from biasvar.kernels.trees.words import signed
 
 # Less work than this, in rows × columns, is not worth waking a second thread.
 _PARALLEL_CELLS = 16_000
@@ -123,7 +124,7 @@ def _grow(
     leaves, n_free = growth.leaves, len(free)
     for place in range(n_free):
         free[place] = 2 * place
-    kept = added = np.int64(0)
+    kept = added = signed(0)
     while kept >= 0 and not stopped(team):
         large, small = leaves[kept], leaves[added]
         goes_on = added == 0 or may_split(growth, large, limits)
@@ -211,7 +212,7 @@ def _boost_set(
                 roots = trees.roots[group, (stage - 1) * n_outputs : stage * n_outputs]
                 for_each(team, add_round, len(held.sums), (watch.X, held, trees, roots, work))
             for_each(team, score_block, len(held.sums), (held, schedule.loss, _VALUE))
-            losses[stage] = column_sum(held.sums, np.int64(0)) / held_weight
+            losses[stage] = column_sum(held.sums, signed(0)) / held_weight
             improved = stage < schedule.patience
             for back in range(0 if improved else schedule.patience):
                 reference = losses[stage - schedule.patience] - schedule.tolerance
@@ -222,7 +223,7 @@ def _boost_set(
             return
         for_each(team, score_block, len(train.sums), (train, schedule.loss, _DERIVATIVES))
         for k in range(n_outputs):
-            slope_scale = _scale_below(column_sum(train.sums, 2 * k + 1), np.int64(SUM_BITS))
+            slope_scale = _scale_below(column_sum(train.sums, 2 * k + 1), signed(SUM_BITS))
             scale = _scale_below(column_sum(train.sums, 2 * k + 2), curvature_bits)
             steps = Steps(
                 schedule.l2 * scale, 1.0 + schedule.min_curvature * weight / n_rows * scale

@@ -13,6 +13,7 @@ from biasvar.kernels.arrays import Ints
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.trees.bins import MAX_BINS, Bins
+from biasvar.kernels.trees.words import signed
 
 MAX_CELLS = MAX_BINS + 1
 _FEW_BINS = 32
@@ -43,7 +44,7 @@ def _bundle_set(group: int, offsets: Ints, bins: Bins, bundles: Bundles) -> None
             for pair in range(sizes[shared] * _FEW_BINS):
                 cell_of_pair[pair] = -1
             for row in range(n_rows):
-                pair = np.int64(joint[shared, row]) * _FEW_BINS + column[row]
+                pair = signed(joint[shared, row]) * _FEW_BINS + column[row]
                 if cell_of_pair[pair] < 0:
                     cell_of_pair[pair], cells = cells, cells + 1
                     if cells > limit:

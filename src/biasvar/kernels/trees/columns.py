@@ -10,6 +10,7 @@ import numpy as np
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import kernel, uncounted
 from biasvar.kernels.rows import RowSets
+from biasvar.kernels.trees.words import signed
 
 RANK_SHIFT = 32
 ROW_MASK = 2**RANK_SHIFT - 1
@@ -93,7 +94,7 @@ def sort_by_rank(entries: Ints, ranks: np.ndarray, spare: Ints) -> None:
     size, any_bits, all_bits, least = len(entries), 0, -1, MISSING_RANK
     for place in range(size):
         row = entries[place] & ROW_MASK
-        rank = np.int64(ranks[row])
+        rank = signed(ranks[row])
         entries[place] = spare[place] = rank << RANK_SHIFT | row
         any_bits, all_bits = any_bits | rank, all_bits & rank
         least = rank if rank < least else least
@@ -105,7 +106,7 @@ def sort_by_rank(entries: Ints, ranks: np.ndarray, spare: Ints) -> None:
             entry = entries[place]
             entries[np.uint64(place) - rest] = spare[rest] = entry
             rest += np.uint64(entry >> RANK_SHIFT != least)
-        entries, size = entries[size - np.int64(rest) :], np.int64(rest)
+        entries, size = entries[size - signed(rest) :], signed(rest)
         varying = 0
         for place in range(size):
             entries[place] = spare[place]

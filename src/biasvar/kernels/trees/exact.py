@@ -1,8 +1,11 @@
 """The exact search, which scans a leaf's rows in the order of each column.
 
 Every column stays sorted within each leaf, so a leaf costs time in proportion to its rows, however
-few. A column that is constant in a leaf is skipped from then on, which keeps one-hot columns cheap.
-If a node tries only a few of many columns, it sorts those instead.
+few. A column that is constant in a leaf is skipped from then on. If a node tries only a few of many
+columns, it sorts those instead.
+
+Where a column's lowest value fills most rows, as 0 does in a one-hot column, its entries all name
+one blank row of no weight. Only the other entries are then scanned and moved.
 """
 
 import math
@@ -21,6 +24,7 @@ from biasvar.kernels.trees.columns import (
     threshold_between,
 )
 from biasvar.kernels.trees.grower import NO_SPLIT
+from biasvar.kernels.trees.words import signed
 
 # A split must win by this share of the leaf's impurity, so that rounding does not decide ties.
 TIE = 1e-11
@@ -37,8 +41,12 @@ class Sorted(NamedTuple):
     criterion: int
     ranks: np.ndarray  # Columns × rows of all sets, if nodes sort for themselves; or else empty.
     first: int  # Where this set starts in `ranks`.
-    lists: Ints  # Columns (or one line) × entries. Each leaf owns the same range of every line.
-    terms: Floats  # Rows × (weight, count, then the class or each weighted, centred target).
+    # A line of entries for each column, unless nodes sort, and a last line that names every row.
+    # Each leaf owns the same range of every line.
+    lists: Ints
+    lowest: Floats  # Each column's lowest value, which the blank row stands for.
+    # Rows, and the blank one × (weight, count, then the class or each weighted, centred target).
+    terms: Floats
     sums: Floats  # A leaf and a left child × (weight, count, then each class or target).
     features: Ints
     goes_right: np.ndarray
@@ -57,11 +65,21 @@ def _centred(target: float, origin: float, shift: float) -> float:
 
 
 @uncounted
+def blank_lowest(data: Sorted, feature: int, size: int) -> None:
+    """Let the blank row stand for a column's lowest value, if that fills most of its entries."""
+    entries = data.lists[feature]
+    rank = entries[0] >> RANK_SHIFT
+    data.lowest[feature] = data.X[entries[0] & ROW_MASK, feature]
+    for place in range(size if entries[size >> 1] >> RANK_SHIFT == rank else 0):
+        if entries[place] >> RANK_SHIFT == rank:
+            entries[place] = rank << RANK_SHIFT | len(data.X)
+
+
+@uncounted
 def summarise(data: Sorted, leaf: Any, value: Floats) -> float:
     """Fill in a leaf's value and its rows' terms, and return its impurity times its weight."""
     targets, terms, sums = data.targets, data.terms, data.sums
-    # The parent's split column is sure to list the leaf's rows; a constant one is out of date.
-    entries = data.lists[0 if len(data.ranks) else leaf.feature, leaf.start : leaf.stop]
+    entries = data.lists[-1, leaf.start : leaf.stop]
     impurity = weight = 0.0
     for k in range(sums.shape[1]):
         sums[0, k] = 0.0
@@ -132,7 +150,7 @@ def _run_values(
         wins = centred * centred * whole > bar * weight * (whole - weight)
         if wins & ((entries[last] ^ entries[last + np.uint64(1)]) > ROW_MASK):
             sums[1, WEIGHT], sums[1, COUNT], sums[1, SUMS] = weight, count, centred
-            return np.int64(last) + 1
+            return signed(last) + 1
     return 0
 
 
@@ -161,7 +179,7 @@ def _run_classes(
         wins = left_squares * right + right_squares * weight > needed * weight * right
         if wins & ((entries[last] ^ entries[last + np.uint64(1)]) > ROW_MASK):
             sums[1, WEIGHT], sums[1, COUNT] = weight, count
-            return np.int64(last) + 1
+            return signed(last) + 1
     return 0
 
 
@@ -204,9 +222,10 @@ def search(data: Sorted, leaf: Any, limits: Any, impurity: float, min_weight: fl
         # Missing values sort last, so they go right. A second pass starts with them on the left.
         for missing_left in range(1 + (present < size)):
             end = present - (missing_left | (present == size))
-            # A value that fills half of the rows, as 0 does in a one-hot column, is stepped over.
+            # A long run of the lowest value is stepped over: it is the whole less the rest.
             skips = entries[0] >> RANK_SHIFT == entries[size >> 1] >> RANK_SHIFT
-            place = np.int64(0)
+            skips |= entries[0] & ROW_MASK == len(data.X)
+            place = signed(0)
             if skips:
                 place = present - 1
                 while entries[place] >> RANK_SHIFT != entries[0] >> RANK_SHIFT:
@@ -246,22 +265,42 @@ def search(data: Sorted, leaf: Any, limits: Any, impurity: float, min_weight: fl
         line = _in_order(data, leaf, leaf.feature)
         low = data.lists[line, leaf.start + leaf.cut] & ROW_MASK
         high = data.lists[line, leaf.start + leaf.cut + 1] & ROW_MASK
-        leaf.threshold = threshold_between(data.X[low, leaf.feature], data.X[high, leaf.feature])
+        below = data.X[low, leaf.feature] if low < len(data.X) else data.lowest[leaf.feature]
+        leaf.threshold = threshold_between(below, data.X[high, leaf.feature])
+
+
+@inlined
+def _divide_named(entries: Ints, middle: int, goes_right: np.ndarray, spare: Ints) -> None:
+    """Move the entries that follow the blank ones to the end of their child's range."""
+    count, last = 0, len(entries) - 1
+    while entries[last - count] != entries[0]:
+        spare[count], entries[last - count] = entries[last - count], entries[0]
+        count += 1
+    last_left = middle - 1
+    for place in range(count):
+        right = signed(goes_right[spare[place] & ROW_MASK])
+        entries[last if right else last_left] = spare[place]
+        last, last_left = last - right, last_left - 1 + right
 
 
 @uncounted
 def divide(data: Sorted, large: Any, small: Any, all_columns: bool) -> None:
-    """Share a leaf's rows between its children, in order, in every column or the split's alone."""
+    """Share a leaf's rows between its children, in order, in every line or the last alone."""
     goes_right, spare, start, stop = data.goes_right, data.spare, large.start, large.stop
-    line = 0 if len(data.ranks) else large.feature
-    entries, middle = data.lists[line, start:stop], stop
+    entries, middle = data.lists[0 if len(data.ranks) else large.feature, start:stop], stop
+    blank, n_lines = len(data.X), len(data.lists)
+    for place in range(start, stop if entries[0] & ROW_MASK == blank else start):
+        goes_right[data.lists[n_lines - 1, place] & ROW_MASK] = 0
     for place in range(len(entries)):
         is_placed = (entries[place] >> RANK_SHIFT != MISSING_RANK) | (large.missing_right != 0)
         goes_right[entries[place] & ROW_MASK] = (place > large.cut) & is_placed
         middle -= (place > large.cut) & is_placed
-    for other in range(0 if all_columns else line, len(data.lists) if all_columns else line + 1):
-        entries = data.lists[other, start:stop]
+    for line in range(0 if all_columns else n_lines - 1, n_lines):
+        entries = data.lists[line, start:stop]
         if (entries[0] ^ entries[len(entries) - 1]) <= ROW_MASK:
+            continue
+        if entries[0] & ROW_MASK == blank:
+            _divide_named(entries, middle - start, goes_right, spare)
             continue
         n_right = np.uint64(0)
         for place in range(len(entries)):

@@ -8,8 +8,18 @@ from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each, stopped
 from biasvar.kernels.streams import stream
-from biasvar.kernels.trees.columns import RADIX, Samples, select_entries
-from biasvar.kernels.trees.exact import COUNT, SUMS, TIE, WEIGHT, Sorted, divide, search, summarise
+from biasvar.kernels.trees.columns import RADIX, RANK_SHIFT, Samples, select_entries
+from biasvar.kernels.trees.exact import (
+    COUNT,
+    SUMS,
+    TIE,
+    WEIGHT,
+    Sorted,
+    blank_lowest,
+    divide,
+    search,
+    summarise,
+)
 from biasvar.kernels.trees.grower import (
     LEAF,
     N_LEAVES,
@@ -20,6 +30,7 @@ from biasvar.kernels.trees.grower import (
     offer,
     plant,
 )
+from biasvar.kernels.trees.words import signed
 
 
 class Planting(NamedTuple):
@@ -52,7 +63,7 @@ def _grow(
     leaves = growth.leaves
     leaves[0].start, leaves[0].stop = 0, len(leaves)
     weight *= 1.0 - TIE  # A limit that is met exactly must not fail by rounding.
-    kept = added = np.int64(0)
+    kept = added = signed(0)
     while not stopped(team):
         for child in range(1 + (added > 0)):
             slot = added if child else kept
@@ -80,11 +91,14 @@ def _grow_tree(
     first, last = samples.spans[group, 0], samples.spans[group, 1]
     rows = samples.sets.rows[samples.sets.starts[group] : samples.sets.stops[group]]
     n_features, width = len(samples.entries), SUMS + samples.targets.shape[1]
+    blank, n_lines = last - first, 0 if len(planting.ranks) else n_features
 
     # Repeats of a row are merged into its count and weight.
-    counts, terms = np.empty(last - first, np.int64), np.empty((last - first, width), np.float64)
-    for row in range(last - first):
+    counts, terms = np.empty(blank, np.int64), np.empty((blank + 1, width), np.float64)
+    for row in range(blank):
         counts[row], terms[row, WEIGHT] = 0, 0.0
+    for k in range(width):
+        terms[blank, k] = 0.0
     count, size, total_weight = 0, 0, 0.0
     for place in range(len(rows)):
         row, is_bagged = rows[place] - first, len(planting.draws) > 0
@@ -101,17 +115,23 @@ def _grow_tree(
         planting.criterion,
         planting.ranks,
         first,
-        np.empty((1 if len(planting.ranks) else n_features, size + 1), np.int64),
+        np.empty((n_lines + 1, size + 1), np.int64),
+        np.empty(n_lines, np.float64),
         terms,
         np.empty((2, SUMS + trees.values.shape[1]), np.float64),
         np.empty(n_features, np.int64),
-        np.empty(last - first, np.uint8),
+        np.empty(blank + 1, np.uint8),
         np.empty(size + RADIX, np.int64),
     )
-    for line in range(len(data.lists)):
-        select_entries(
-            samples.entries[line, first:last], counts, planting.max_bins, data.lists[line]
-        )
+    for feature in range(n_lines):
+        column = samples.entries[feature, first:last]
+        select_entries(column, counts, planting.max_bins, data.lists[feature])
+        if planting.max_bins == 0:
+            blank_lowest(data, feature, size)
+    named = 0
+    for row in range(blank):
+        data.lists[n_lines, named] = row << RANK_SHIFT | row
+        named += counts[row] > 0
 
     growth = Growth(
         trees.nodes[root:], np.empty(size, LEAF), np.empty(size, np.int64), np.empty(2, np.int64)

@@ -88,7 +88,7 @@ N_LEAVES, N_WAITING = range(2)
 def plant(growth: Growth, count: int, state: np.uint64) -> None:
     """Start a tree whose only leaf holds this many samples."""
     root = growth.leaves[0]
-    root.node = root.depth = root.feature = 0
+    root.node = root.depth = 0
     root.count, root.stream = count, state
     growth.nodes[0].left = 0
     growth.tally[N_LEAVES] = 1
@@ -157,7 +157,6 @@ def branch(growth: Growth, limits: Any) -> tuple[int, int]:
     large.count -= small.count
     large.node, small.node = left + small.is_left, left + large.is_left
     large.depth = small.depth = large.depth + 1
-    small.feature = large.feature
     small.stream = stream(large.stream, small.is_left)
     large.stream = stream(large.stream, large.is_left)
     return kept, added

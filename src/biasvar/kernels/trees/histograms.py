@@ -17,6 +17,7 @@ from biasvar.kernels.compiling import inlined, uncounted
 from biasvar.kernels.memory import prefetch
 from biasvar.kernels.streams import draw_below
 from biasvar.kernels.trees.grower import NO_SPLIT
+from biasvar.kernels.trees.words import signed
 
 # Sums stay below 2^SUM_BITS, so that they turn into floats by an addition, which vectorises.
 SUM_BITS = 50
@@ -114,7 +115,7 @@ def tally_shard(
             code = column[row]
             rows[np.uint64(place) - n_small] = spare[n_small] = row
             n_small += np.uint64(((code <= cut) | (code == missing_left)) == small_is_left)
-        middle = stop - np.int64(n_small)
+        middle = stop - signed(n_small)
         for place in range(stop - middle):
             order[np.uint64(middle + place)] = spare[place]
         ranges[2 * kept + 1], ranges[2 * added], ranges[2 * added + 1] = middle, middle, stop
@@ -127,11 +128,11 @@ def tally_shard(
             tally[np.uint64(2 * STRIDE * bundle + word)] = 0
     for place in range(len(rows)):
         if place + _ROWS_AHEAD < len(rows):
-            ahead = np.int64(rows[place + _ROWS_AHEAD])
+            ahead = signed(rows[place + _ROWS_AHEAD])
             prefetch(codes, ahead * width)
             prefetch(pairs, 2 * ahead)
         row = rows[place]
-        slope, curvature, at = pairs[row, 0], pairs[row, 1], np.int64(row) * width
+        slope, curvature, at = pairs[row, 0], pairs[row, 1], signed(row) * width
         for four in range(width >> 2):
             for lane in range(4):
                 bundle = 4 * four + lane

@@ -7,6 +7,7 @@ from biasvar.kernels.compiling import helper, inlined, kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each, stopped
 from biasvar.kernels.rows import RowSets
 from biasvar.kernels.trees.grower import Trees
+from biasvar.kernels.trees.words import signed
 
 BLOCK_ROWS = 1024
 # Up to this size, a tree is faster to apply one node at a time, to all rows at once.
@@ -52,14 +53,14 @@ def _sweep(columns: Floats, nodes: np.ndarray, size: int, reached: Ints) -> None
     for index in range(size):
         node = nodes[index]
         left, threshold, missing_right = (
-            np.int64(node.left),
+            signed(node.left),
             node.threshold,
             node.missing_right != 0,
         )
         column = columns[node.feature]
         for place in range(len(column) if left else 0):
             step = left - index + _goes_right(column[place], threshold, missing_right)
-            reached[place] += step & -np.int64(reached[place] == index)
+            reached[place] += step & -signed(reached[place] == index)
 
 
 @uncounted
