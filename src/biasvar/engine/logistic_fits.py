@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, softmax
+from scipy.special import softmax
 
 from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset
@@ -14,7 +14,7 @@ from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.descent.design import Design, as_design
 from biasvar.kernels.descent.scaling import measure_columns
-from biasvar.kernels.logistic.likelihood import Labelled, Point, Sample
+from biasvar.kernels.logistic.likelihood import Labelled
 from biasvar.kernels.logistic.newton import Anchor, fit_smooth
 from biasvar.kernels.logistic.proximal import fit_sparse
 from biasvar.kernels.logistic.search import Fits, Schedule
@@ -48,7 +48,11 @@ class Training(NamedTuple):
 
 def probabilities(raw: Floats) -> Floats:
     """Turn the scores in the last axis into a probability for each class."""
-    return expit(raw * [-1.0, 1.0]) if raw.shape[-1] == 1 else softmax(raw, axis=-1)
+    if raw.shape[-1] > 1:
+        return softmax(raw, axis=-1)
+    odds = np.exp(np.clip(raw, -700.0, 700.0))
+    first = 1.0 / (1.0 + odds)
+    return np.concatenate([first, odds * first], axis=-1)
 
 
 def as_labelled(X: Any, codes: Ints, n_scores: int, fit_intercept: bool) -> Labelled:
@@ -144,25 +148,22 @@ class LogisticSolver:
             return self.size <= _MAX_JOINT_PARAMETERS and not is_wide
         return self._hessian_passes(n_rows) <= _CHEAP_PASSES
 
-    def _schedule(self, C: float, n_rows: float, is_warm: bool) -> Schedule:
-        tol, max_iter, passes = (
-            self.settings.tol,
-            self.settings.max_iter,
-            self._hessian_passes(n_rows),
-        )
+    def _schedule(self, C: float, n_rows: float, is_warm: bool, rough_tol: float) -> Schedule:
+        tol, max_iter = max(self.settings.tol, rough_tol), self.settings.max_iter
+        passes = self._hessian_passes(n_rows)
         steps, diagonal_rounds = int(np.clip(passes, 2, _MAX_ROUND_STEPS)), 0
         is_newton = self.is_newton(C, n_rows)
         if not is_newton:
             diagonal_rounds = math.ceil(min(passes / _MAX_ROUND_STEPS, max_iter))
         if math.isinf(C) and is_newton:
             steps = min(steps, 3)  # Separation shows from one short round to the next.
-        return Schedule(tol, max_iter, diagonal_rounds, steps, is_warm and is_newton)
+        return Schedule(tol, max_iter, diagonal_rounds, steps, rough_tol > 0, is_warm and is_newton)
 
-    def _anchor(self, tests: RowSets | None, class_weights: Floats) -> Anchor:
-        n_rows, size = (0, 0) if tests is None else (self.data.n_rows, self.size)
-        sample = Sample(self.all_rows.rows, self.data.row_weights, class_weights)
-        point = Point(np.empty(size + 1), np.empty((n_rows, self.n_scores)))
-        return Anchor(sample, tests or self.all_rows, point, np.empty((size, size)))
+    def _anchor(self, parts: RowSets | None) -> Anchor:
+        count, size = 0 if parts is None else len(parts.starts) + 1, self.size
+        bends = np.empty((self.data.n_rows if count else 0, self.n_scores))
+        sums, hessians = np.zeros((count, size + 1)), np.zeros((count, size, size))
+        return Anchor(parts or self.all_rows, bends, sums, hessians)
 
     def fit(
         self,
@@ -171,12 +172,14 @@ class LogisticSolver:
         starts: Floats,
         *,
         is_warm: bool = False,
-        tests: RowSets | None = None,
+        parts: RowSets | None = None,
+        rough_tol: float = 0.0,
     ) -> tuple[Floats, Ints, Ints]:
         """Return each set's parameters, number of rounds, and ending.
 
-        With `is_warm`, a fit in which its start could show ends as AMBIGUOUS. `tests` says that all
-        starts are alike and that each set is all rows but these, which saves summing the others.
+        With `is_warm`, a fit in which its start could show ends as AMBIGUOUS. `parts` says that all
+        starts are alike and that set i is all the parts but part i, so that each is summed once.
+        A `rough_tol` above 0 asks for no more than a start for other fits.
         """
         sets, count, ratio = training.sets, len(starts), self.settings.l1_ratio
         penalties = np.zeros((2, count, *self.shape))
@@ -189,7 +192,7 @@ class LogisticSolver:
             sets, weights, class_weights, l1, l2, thetas.reshape(count, -1), rounds, endings
         )
         n_rows = sets.offsets[-1] / count
-        schedule = self._schedule(C, n_rows, is_warm)
+        schedule = self._schedule(C, n_rows, is_warm, rough_tol)
         # A guess on the high side, so that a fit that turns out long can be interrupted.
         passes = 25 if self.is_newton(C, n_rows) else 500
         seconds = passes * count * n_rows * _row_seconds(self.matrix, self.n_scores)
@@ -197,7 +200,7 @@ class LogisticSolver:
             XT = None if self.is_newton(C, n_rows) else self._transposed
             threads.run(fit_sparse, self.labelled, XT, fits, schedule, seconds=seconds)
         else:
-            anchor = self._anchor(tests if schedule.is_guarded else None, class_weights[0])
+            anchor = self._anchor(parts if schedule.is_guarded else None)
             threads.run(fit_smooth, self.labelled, fits, schedule, anchor, seconds=seconds)
         if self.n_scores > 1:
             # Adding the same to all scores changes no probability, so only L1 can prefer a shift.

@@ -1,6 +1,7 @@
 """The `compiled` route for logistic regression."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,18 +10,20 @@ from biasvar.engine.descents import class_codes
 from biasvar.engine.learner import Answers, Learner, Predictions, Response
 from biasvar.engine.logistic_fits import LogisticSolver, Training, probabilities
 from biasvar.engine.refit import unanswered
+from biasvar.engine.split_moments import partition
 from biasvar.engine.splits import Splits
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.descent.training import predict_sets
 from biasvar.kernels.logistic.search import AMBIGUOUS, CONVERGED
-from biasvar.kernels.rows import RowSets, select_sets
+from biasvar.kernels.rows import select_sets
 
 # Parameters that may be held at once. It matters for wide sparse data under many splits.
 _HELD_VALUES = 2**22
 # A looser tolerance leaves enough of the start in a fit to matter.
 _MAX_WARM_TOL = 1e-3
 _MIN_WARM_ITER = 50
+_MAX_ROUGH_TOL = 0.01
 
 
 def _select(training: Training, chosen: Ints) -> Training:
@@ -38,29 +41,31 @@ class LogisticLearner(Learner):
         self._solver, self._Cs = solver, Cs
         settings = solver.settings
         self._may_warm = settings.tol <= _MAX_WARM_TOL and settings.max_iter >= _MIN_WARM_ITER
-        self._full_fits: dict[float, Floats | None] = {}
+        self._full_fits: dict[tuple[float, bool], Floats | None] = {}
 
-    def _full_fit(self, C: float) -> Floats | None:
+    def _full_fit(self, C: float, rough_tol: float = 0.0) -> Floats | None:
         """Return the parameters on all rows, or None if that fit did not converge."""
-        if C not in self._full_fits:
+        key = (C, rough_tol > 0)
+        if key not in self._full_fits:
             training = self._solver.training(self._solver.all_rows)
             known = [theta for theta in self._full_fits.values() if theta is not None]
-            thetas, solved = self._fit(training, C, known[-1][None] if known else None, None)
-            self._full_fits[C] = thetas[0] if solved[0] else None
-        return self._full_fits[C]
+            starts = known[-1][None] if known else None
+            thetas, solved = self._fit(training, C, starts, rough_tol=rough_tol)
+            self._full_fits[key] = thetas[0] if solved[0] else None
+        return self._full_fits[key]
 
     def _fit(
-        self, training: Training, C: float, starts: Floats | None, tests: RowSets | None
+        self, training: Training, C: float, starts: Floats | None, **options: Any
     ) -> tuple[Floats, Bools]:
         """Fit from these starts, and afresh wherever they did not lead to a clear end."""
         solver = self._solver
         if starts is None or not self._may_warm:
-            thetas, _, endings = solver.fit(training, C, solver.cold_starts(training))
+            thetas, _, endings = solver.fit(training, C, solver.cold_starts(training), **options)
             return thetas, endings == CONVERGED
-        thetas, _, endings = solver.fit(training, C, starts, is_warm=True, tests=tests)
+        thetas, _, endings = solver.fit(training, C, starts, is_warm=True, **options)
         solved, again = endings == CONVERGED, np.flatnonzero(endings == AMBIGUOUS)
         if len(again):
-            thetas[again], solved[again] = self._fit(_select(training, again), C, None, None)
+            thetas[again], solved[again] = self._fit(_select(training, again), C, None)
         return thetas, solved
 
     def _fit_all(self, splits: Splits) -> tuple[Floats, Bools]:
@@ -74,14 +79,19 @@ class LogisticLearner(Learner):
         # The full fit is a good start for sets that hold most rows, and must be worth its cost.
         is_near = self._may_warm and n_rows >= 0.6 * splits.n_rows
         is_near &= count > 2 or bool(self._full_fits)
-        is_subtractable = not splits.listed_train and solver.settings.class_weights is not None
+        parts = None if solver.settings.class_weights is None else partition(splits)
+        # The full fit need be no closer to its minimum than the splits' minima are.
+        missing = max(splits.n_rows - n_rows, 1.0)
+        rough_tol = min(np.sqrt(solver.size * missing) / splits.n_rows, _MAX_ROUGH_TOL)
         previous = None
         for model in self._Cs.argsort():
             C = float(self._Cs[model])
-            full = self._full_fit(C) if is_near and solver.is_newton(C, n_rows) else None
-            starts = previous if full is None else np.broadcast_to(full, (count, *full.shape))
-            tests = splits.test if full is not None and is_subtractable else None
-            thetas[:, :, model], solved[model] = self._fit(training, C, starts, tests)
+            full = self._full_fit(C, rough_tol) if is_near and solver.is_newton(C, n_rows) else None
+            if full is None:
+                fits = self._fit(training, C, previous)
+            else:
+                fits = self._fit(training, C, np.tile(full, (count, 1, 1)), parts=parts)
+            thetas[:, :, model], solved[model] = fits
             previous = thetas[:, :, model] if solved[model].all() else None
         return thetas, solved
 
@@ -109,7 +119,8 @@ class LogisticLearner(Learner):
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         if not self._can_give(responses):
             return unanswered(len(self._Cs), self._solver.data, splits, responses)
-        step = max(_HELD_VALUES // (self._solver.size * (len(self._Cs) + 4)), 4)
+        size, is_newton = self._solver.size, self._solver.is_newton(1.0, splits.n_rows)
+        step = max(_HELD_VALUES // (size * (len(self._Cs) + 4 + size * is_newton)), 10)
         pieces = [splits.select(slice(i, i + step)) for i in range(0, len(splits), step)]
         parts = [self._scores(piece) for piece in pieces]
         raw, solved = (np.concatenate(side, axis=1) for side in zip(*parts, strict=True))

@@ -46,25 +46,27 @@ from biasvar.kernels.vectors import add_scaled, inner, set_scaled
 _MEMORY = 10
 _DAMPING = 1e-12
 _FAST_DRIFT = 20.0
+# Rows per parameter that give a Hessian good enough for a rough fit.
+_ROUGH_ROWS = 100
 # With a smaller share of a column left unexplained by the others, a start could outlast the fit.
 _MIN_PIVOT = 1e-8
 
 
 class Anchor(NamedTuple):
-    """The likelihood of all rows at the common start, from which each fit subtracts its test rows.
+    """The likelihood at a common start, on parts of the rows. Fit i has all the parts but part i.
 
-    It is filled in here. With an empty Hessian, each fit sums its own rows instead.
+    The arrays are filled in here, and end with the total. If they are empty there are no parts.
     """
 
-    sample: Sample
-    tests: RowSets
-    point: Point
-    hessian: Floats
+    parts: RowSets
+    bends: Floats
+    sums: Floats
+    hessians: Floats
 
 
 @helper
-def _factorise(data: Labelled, l2: Floats, hessian: Floats, reference: Floats) -> float:
-    """Add the penalty and factorise in place. Return the least pivot, relative to the reference."""
+def _factorise(data: Labelled, l2: Floats, hessian: Floats, anchor: Anchor) -> float:
+    """Add the penalty and factorise in place. Return the least pivot, as a share of its terms."""
     size, width = len(hessian), data.X.width + 1
     diagonal, info = np.empty(size), np.empty(1, np.int32)
     for j in range(size):
@@ -86,7 +88,7 @@ def _factorise(data: Labelled, l2: Floats, hessian: Floats, reference: Floats) -
     least = 1.0 if damping == _DAMPING else 0.0
     for j in range(size):
         if data.bias or j % width < width - 1:
-            scale = max(diagonal[j], reference[j, j] if len(reference) else 0.0)
+            scale = max(diagonal[j], anchor.hessians[-1, j, j] if len(anchor.sums) else 0.0)
             is_free = l2[j] == 0.0 and diagonal[j] == 1.0
             least = min(least, 0.0 if is_free else hessian[j, j] * hessian[j, j] / scale)
     return least
@@ -176,57 +178,78 @@ def _remember(
     return product > 0.0
 
 
+@uncounted
+def _leave_out_part(anchor: Anchor, index: int, search: Search, hessian: Floats) -> None:
+    copy_bends(search.sample.rows, anchor.bends, search.point.bends)
+    for i in range(len(hessian) + 1):
+        search.point.sums[i] = anchor.sums[-1, i] - anchor.sums[index, i]
+        for j in range(len(hessian) if i < len(hessian) else 0):
+            hessian[i, j] = anchor.hessians[-1, i, j] - anchor.hessians[index, i, j]
+
+
+@helper
+def _sample_hessian(team: Team, data: Labelled, search: Search, stride: int, out: Floats) -> None:
+    """Estimate the Hessian from every `stride`-th row."""
+    rows, weights, class_weights = search.sample
+    chosen = np.empty(len(rows) // stride if stride > 1 else 0, np.int64)
+    for i in range(len(chosen)):
+        chosen[i] = rows[i * stride]
+    sample = Sample(rows if stride == 1 else chosen, weights, class_weights)
+    fill_hessian(team, data, sample, search.point.bends, out)
+    for i in range(len(out)):
+        set_scaled(out[i], float(stride), out[i])
+
+
 @helper
 def _fit(
     index: int, team: Team, data: Labelled, fits: Fits, schedule: Schedule, anchor: Anchor
 ) -> None:
     search = new_search(data, fits, index)
     sample, point, size = search.sample, search.point, len(search.theta)
-    is_anchored = len(anchor.hessian) > 0
     past, gradient = np.zeros((2 * _MEMORY + 1, size + _MEMORY)), np.empty(size)
     curvature = np.empty((2, data.X.width + 1))
-    if is_anchored:
-        sample = Sample(rows_of(anchor.tests, index), sample.weights, sample.class_weights)
-    evaluate(team, data, sample, search.theta, point)
     first, is_separated, ending = 0.0, False, UNFINISHED
     for number in range(schedule.max_rounds):
         fits.rounds[index], is_hessian = number + 1, number >= schedule.diagonal_rounds
+        is_anchored = number == 0 and len(anchor.sums) > 0
         if number == schedule.diagonal_rounds:
             curvature = np.empty((size, size))
+        if number == 0 and not is_anchored:
+            evaluate(team, data, sample, search.theta, point)
+        if is_anchored:
+            _leave_out_part(anchor, index, search, curvature)
+        elif is_hessian:
+            stride = len(sample.rows) // (_ROUGH_ROWS * size) if schedule.is_rough else 1
+            _sample_hessian(team, data, search, 1 if number else max(stride, 1), curvature)
+        else:
+            _fill_diagonal(data, search, curvature[0], curvature[1])
         if is_hessian:
-            fill_hessian(team, data, sample, point.bends, curvature)
-            if is_anchored and number == 0:
-                sample = search.sample
-                copy_bends(sample.rows, anchor.point.bends, point.bends)
-                for i in range(size + 1):
-                    point.sums[i] = anchor.point.sums[i] - point.sums[i]
-                    for j in range(size if i < size else 0):
-                        curvature[i, j] = anchor.hessian[i, j] - curvature[i, j]
-            pivot = _factorise(data, search.l2, curvature, anchor.hessian)
+            pivot = _factorise(data, search.l2, curvature, anchor)
             if schedule.is_guarded and number == 0 and not pivot > _MIN_PIVOT:
                 ending = AMBIGUOUS
                 break
             copy_bends(sample.rows, point.bends, search.old_bends)
-        else:
-            _fill_diagonal(data, search, curvature[0], curvature[1])
         _remember(search, 0.0, gradient, past[0], past[1])
-        opening, count = 0.0, np.int64(0)
+        opening, previous, count = 0.0, 0.0, np.int64(0)
         for step in range(schedule.steps + 1):
             _find_direction(search, curvature, is_hessian, gradient, past, count)
             promise = -inner(gradient, search.direction)
             decrement = math.sqrt(abs(promise) / search.total_weight)
             first, opening = first or decrement, opening or decrement
-            is_small, is_last = decrement <= schedule.tol * min(first, 1.0), step == schedule.steps
-            is_done = decrement <= NEGLIGIBLE or (is_small and not is_hessian)
-            if is_hessian and step and (is_small or is_last):
+            # The step in hand will be taken too. Near a common start, its gain is predictable.
+            rate = min(max(decrement / previous, 0.05), 1.0) if is_anchored and step else 1.0
+            is_small = rate * decrement <= schedule.tol * min(first, 1.0)
+            is_last, previous = step == schedule.steps, decrement
+            needs_proof = is_hessian and not schedule.is_rough
+            is_done = decrement <= NEGLIGIBLE or (is_small and not needs_proof)
+            if needs_proof and step and (is_small or is_last):
                 change = drift(search)
                 # On the tail the decrement falls slowly, so a quick fall excuses more change.
                 allowed = STEADY if decrement > 0.01 * opening else _FAST_DRIFT
                 is_done = is_done or change <= (allowed if is_small else STILL)
                 # The objective has stopped falling, yet some rows keep gaining confidence.
-                is_separated = opening < 1e-3 and (
-                    is_separated or (opening < 1e-4 and change > STEADY)
-                )
+                is_running_off = opening < 1e-4 and change > STEADY
+                is_separated = is_running_off or (is_separated and opening < 1e-3)
             if is_done:
                 add_scaled(search.theta, 1.0, search.direction)
                 ending = CONVERGED
@@ -237,9 +260,8 @@ def _fit(
                 evaluate(team, data, sample, search.theta, point)
                 break
             slot = 2 * (count % _MEMORY)
-            count = (
-                count + 1 if _remember(search, length, gradient, past[slot], past[slot + 1]) else 0
-            )
+            is_convex = _remember(search, length, gradient, past[slot], past[slot + 1])
+            count = count + 1 if is_convex else 0
         if ending == CONVERGED or stopped(team) or not math.isfinite(first):
             break
     is_perfect = point.sums[size] < 1e-6 * search.total_weight
@@ -247,11 +269,22 @@ def _fit(
     fits.endings[index] = SEPARATED if is_unbounded and ending != AMBIGUOUS else ending
 
 
+@helper
+def _expand_part(index: int, team: Team, data: Labelled, fits: Fits, anchor: Anchor) -> None:
+    sample = Sample(rows_of(anchor.parts, index), fits.weights, fits.class_weights[0])
+    point = Point(anchor.sums[index], anchor.bends)
+    expand(team, data, sample, fits.thetas[0], point, anchor.hessians[index])
+
+
 @kernel
 def fit_smooth(team: Team, data: Labelled, fits: Fits, schedule: Schedule, anchor: Anchor) -> None:
     """Minimise each fit's loss plus Σ l2ⱼθⱼ²/2."""
-    if len(anchor.hessian):
-        expand(team, data, anchor.sample, fits.thetas[0], anchor.point, anchor.hessian)
-    count = len(fits.thetas)
+    sums, hessians, count = anchor.sums, anchor.hessians, len(fits.thetas)
+    for_each(team, _expand_part, len(sums) - 1, (alone(team), data, fits, anchor))
+    for part in range(len(sums) - 1):
+        for i in range(sums.shape[1]):
+            sums[-1, i] += sums[part, i]
+            for j in range(hessians.shape[1] if i < hessians.shape[1] else 0):
+                hessians[-1, i, j] += hessians[part, i, j]
     within = team if count == 1 else alone(team)
     for_each(team, _fit, count, (within, data, fits, schedule, anchor))

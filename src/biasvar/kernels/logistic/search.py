@@ -39,12 +39,13 @@ class Fits(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """When to stop. `diagonal_rounds` and `steps` are for smooth penalties alone."""
+    """When to stop. `diagonal_rounds`, `steps` and `is_rough` are for smooth penalties alone."""
 
     tol: float
     max_rounds: int
     diagonal_rounds: int  # Rounds before the first Hessian.
     steps: int  # In each round.
+    is_rough: bool  # Whether the result is only a start for other fits, and needs no proof.
     is_guarded: bool  # Whether to end as AMBIGUOUS when the start might show in the result.
 
 
