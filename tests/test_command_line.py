@@ -131,8 +131,8 @@ def test_every_named_model_can_be_compared(run, target):
 
 
 def test_a_pipeline_that_names_columns_gets_the_frame(run):
-    out = run("compare homes.csv --target price --model my_models:by_name --model tree --json")[1]
-    scores = json.loads(out)["comparison"]["scores"]
+    out = run("evaluate homes.csv --target price --model my_models:by_name --model tree --json")[1]
+    scores = {name: result["score"] for name, result in json.loads(out)["models"].items()}
     expected = bv.evaluate(Ridge(), HOMES[["area"]], HOMES["price"]).score
     assert scores["my_models:by_name"] == pytest.approx(expected) and scores["tree"] < expected
 

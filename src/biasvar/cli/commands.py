@@ -73,7 +73,7 @@ def _side_by_side(diagnoses: dict[str, Any]) -> Summary:
     for label, part in (("bias²", "bias2"), ("variance", "variance"), ("noise", "noise")):
         rows.append([f"  {label}", *(getattr(d, part) for d in found)])
     if loss_name == "mean squared error":
-        rows.append(["its root, in the target's units", *(d.loss**0.5 for d in found)])
+        rows.append(["root mean squared error", *(d.loss**0.5 for d in found)])
     rows.append(["verdict", *(d.verdict for d in found)])
     best = (next((r.name for r in d.remedies if r.helps), "none found") for d in found)
     return Summary("Side by side", [Table(["", *diagnoses], [*rows, ["best remedy", *best]])])
