@@ -103,14 +103,24 @@ def test_failed_descents_go_to_fit_which_rescues_or_explains_them():
         bv.evaluate(model, X * 1000, y)
 
 
-@pytest.mark.parametrize("classes", [0, 3])
-def test_results_do_not_depend_on_the_threads(classes):
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        (0, {}),
+        (0, {"batch_size": 7, "standardize": True}),
+        (2, {"learning_rate": "adagrad"}),
+        (3, {}),
+    ],
+)
+def test_results_do_not_depend_on_the_threads(classes, options):
     X, y = problem(30_000, 40, classes=classes)
     model = (bv.SGDClassifier if classes else bv.SGDRegressor)(max_iter=3, tol=None, random_state=0)
+    model.set_params(**options)
 
     def answers(n_jobs):
         with thread_limit(n_jobs):
-            return clone(model).fit(X, y).coef_, bv.cross_val_predict(model, X, y, cv=3)
+            fitted = clone(model).fit(X, y)
+            return fitted.coef_, fitted.loss_curve_, bv.cross_val_predict(model, X, y, cv=3)
 
     np.testing.assert_equal(answers(1), answers(2))
 

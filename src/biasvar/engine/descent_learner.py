@@ -82,7 +82,7 @@ class DescentLearner(Learner):
         threads.run(predict_sets, trainer.design, tests, frozen(weights), raw, seconds=seconds)
         if shape[2] == 1:  # A sweep over max_iter stops short on purpose.
             warn_unless_settled(records.statuses, stopping)
-        return raw, (records.statuses.reshape(shape) < DIVERGED).all(axis=1).T
+        return raw, records.statuses.reshape(shape).max(axis=1).T < DIVERGED
 
     def _respond(self, raw: Floats, response: Response) -> Floats:
         if response == "proba":

@@ -1,6 +1,6 @@
 """What the second derivatives of a user's function say: Newton's step, and the kind of a stop."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -58,7 +58,7 @@ def newton_step(gradient: Field, hessian: Field | None, x: Floats, slope: Floats
 def _turn(gradient: Field, x: Floats, slope: float, curvature: float, direction: Floats) -> int:
     """Return 1 if the function has a bottom nearby in this direction, -1 a top, and 0 neither."""
 
-    def slopes_at(distance: float) -> tuple[float, float]:
+    def slopes_at(distance: float) -> tuple[Any, ...]:
         return tuple(gradient(x + side * distance * direction) @ direction for side in (-1, 1))
 
     reach = _reach(x, direction)

@@ -46,7 +46,7 @@ def column_at(columns: Any, start: int, place: int) -> int:
     """Return the column of the value at this place in the row that begins at `start`."""
     if columns is None:
         return place
-    return columns[np.uint64(start + place)]
+    return np.int64(columns[np.uint64(start + place)])  # type: ignore[return-value]
 
 
 @inlined
@@ -88,13 +88,13 @@ def walk(
             for offset in range(_GROUP):
                 place = first + offset
                 value = load(values, place, part)
-                part += visit(context, np.int64(column_at(columns, start, place)), value)
+                part += visit(context, column_at(columns, start, place), value)
             total += part
         prefetch(stored, ahead + count)
         prefetch(columns, ahead + count)
         for place in range(grouped, count):
             value = load(values, place, total)
-            total += visit(context, np.int64(column_at(columns, start, place)), value)
+            total += visit(context, column_at(columns, start, place), value)
         return total
     even = odd = zero_lanes()
     place = 0

@@ -61,5 +61,5 @@ def follow(
 @functools.lru_cache(maxsize=16)
 def compiled_follow(function: Any, gradient: Any, is_scalar: bool) -> Callable[..., int]:
     """Return `follow`, compiled, with two Numba functions and no Newton step already given."""
-    fields = (uncached(on_vectors(each, is_scalar)) for each in (function, gradient))
-    return functools.partial(uncached(follow), *fields, None)
+    height, slope = (uncached(on_vectors(each, is_scalar)) for each in (function, gradient))
+    return functools.partial(uncached(follow), height, slope, None)

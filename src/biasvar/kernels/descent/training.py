@@ -158,8 +158,8 @@ def _descend(
     scratch = new_scratch(X.width)
     seed, rate = resamples.seeds[resample], descents.rates[index]
     random, epoch_loss = np.empty(1, np.uint64), np.empty(1)
-    random[0] = stream(seed, np.int64(state[STEPS]))
-    is_full_batch, every_row = shared.batch_size >= len(train), np.int64(1)
+    random[0] = stream(seed, int(state[STEPS]))
+    is_full_batch = shared.batch_size >= len(train)
     shuffles = seed >= 0 and not is_full_batch
     if shuffles:
         random[0] = shuffle(random[0], order)
@@ -187,7 +187,7 @@ def _descend(
             loss = epoch_loss[0] + (earlier_penalty if is_full_batch else penalty)
             watched = loss
             if len(validation):
-                watched = -_assess(X, targets, validation, every_row, shared.loss, weights)[2]
+                watched = -_assess(X, targets, validation, 1, shared.loss, weights)[2]
             if epoch < records.losses.shape[1]:
                 records.losses[index, epoch], records.scores[index, epoch] = loss, -watched
             epoch += 1
