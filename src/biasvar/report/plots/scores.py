@@ -81,7 +81,7 @@ def scores(result: "Comparison", ax: Axes) -> None:
             ax.plot(own, np.full(len(own), row + 0.18), "|", color=NOISE, markersize=6)
     colours = [GOOD if name == result.best else INK for name in result.scores]
     interval_rows(ax, result.scores, result.scores.values(), result.intervals.values(), colours)
-    label = f"{result.metric}, with its {result.confidence:.0%} interval and each split"
+    label = f"{result.metric}: {result.confidence:.0%} interval and each split"
     finish(ax, "Held-out scores, best first", label, grid="x")
 
 
@@ -113,7 +113,7 @@ def fold_study(result: "FoldStudy", ax: Axes) -> None:
     low, high = np.nanquantile(result.estimates, [0.002, 0.99])
     if high > low:
         ax.set_xlim(low - 0.05 * (high - low), high + 0.05 * (high - low))
-    label = f"estimated {result.metric}: each data set, and the mean ± SD"
+    label = f"estimated {result.metric}, with its mean ± SD"
     finish(ax, "How each plan's estimate strays", label, grid="x")
 
 
