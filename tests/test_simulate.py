@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
-from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
@@ -43,11 +42,11 @@ def recording(kind, method):
 
 
 @pytest.mark.parametrize(
-    ("name", "model"), [("constant", DummyRegressor()), ("line", bv.LinearRegression())]
+    ("name", "model"), [("constant", bv.Ridge(1e12)), ("line", bv.LinearRegression())]
 )
 def test_two_point_sine_gives_the_published_terms(published, name, model):
-    grid, rounds = (np.arange(200) + 0.5) / 100 - 1, 20_000 if name == "line" else 3000
-    found = bv.simulate(model, sine, uniform, n=2, rounds=rounds, X_test=grid)
+    grid = (np.arange(200) + 0.5) / 100 - 1
+    found = bv.simulate(model, sine, uniform, n=2, rounds=20_000, X_test=grid)
     expected = published["sine_two_points"][name]["published"]
     assert [found.bias2, found.variance] == pytest.approx(expected, rel=0.04)
     assert found.noise == 0

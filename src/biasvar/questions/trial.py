@@ -113,9 +113,6 @@ class Trial:
             return None
         return Scored(held, scored.predictions[:, :count], scored.losses[:, :count], scored.route)
 
-    def by_squared_loss(self) -> "Trial":
-        return replace(self, loss=replace(self.loss, name="squared"))
-
     def of_output(self, output: int) -> "Trial":
         """Return the trial for one output of a regression."""
         targets = frozen(self.data.targets[:, [output]])

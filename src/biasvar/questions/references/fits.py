@@ -1,6 +1,7 @@
 """Fits the references on each split. Everything that they learn comes from its training rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from biasvar.estimators.boosting import (
     HistGradientBoostingRegressor,
 )
 from biasvar.estimators.encoding import FoldEncoder, TableLayout
-from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.threads import single_blas_thread
 from biasvar.questions.front import Steps, through_front
 from biasvar.questions.loss_terms import SplitLoss
@@ -137,12 +138,20 @@ def _boosted(trial: Trial, table: Floats, rows: Pair) -> Floats:
     return np.concatenate([one.predict_after(boosters, rows, table) for one in outputs], axis=-1)
 
 
+def _for_references(trial: Trial) -> Trial:
+    """Return the trial under squared loss, with weights of mean 1, which the penalties assume."""
+    data = trial.data
+    if data.weights is not None:
+        data = replace(data, weights=frozen(data.weights / data.weights[data.weights > 0].mean()))
+    return replace(trial, data=data, loss=replace(trial.loss, name="squared"))
+
+
 def fit_references(trial: Trial, front: Steps) -> ReferenceFits | None:
     """Return the references' predictions, or None if X cannot be turned into a table."""
     view = _table_view(trial, front)
     if view is None:
         return None
-    trial, random = trial.by_squared_loss(), np.random.default_rng([trial.seed, 4])
+    trial, random = _for_references(trial), np.random.default_rng([trial.seed, 4])
     pairs, held_out, seen = list(trial.plan.pairs()), [], []
     for index, (train, test) in enumerate(pairs):
         train = random.permutation(some_rows(train, _MOST_BOOSTED_ROWS, random))

@@ -112,7 +112,7 @@ class Candidates:
             if not self._can_hold(math.comb(self.matrix.shape[1] + degree, degree), most):
                 return
             expansion = PolynomialFeatures(degree, include_bias=False)
-            for strength in (1e-3, 3e-2) if self.classify else (1e-5, 1e-3, 1e-1):
+            for strength in (1e-3, 3e-2) if self.classify else (1e-4, 3e-3, 1e-1):
                 change, model = self._scaled(self._with_l2(strength), [expansion])
                 yield Candidate("polynomial features", "bias", f"degree {degree}, {change}", model)
 

@@ -19,6 +19,7 @@ from biasvar.questions.trial import Scored, Trial
 # A smaller gain, as a share of the loss, is not worth a change.
 _LEAST_GAIN = 0.01
 _SAMPLED_ROWS = 2000
+_WILDER = 1.5
 # What a model raises when it cannot take these data or settings.
 _REFUSALS = (ValueError, TypeError, ArithmeticError, MemoryError)
 
@@ -82,6 +83,11 @@ def _those_that_fit(
 
 def _gain_of_choice(gains: Floats, held: HeldOut) -> tuple[float, tuple[float, float]]:
     """Return the gain from choosing the best of these, and its 95% interval."""
+    each = [mean_estimate(own, held) for own in gains]
+    winner = max(each, key=lambda estimate: estimate.value)
+    # A loser with a few wild rows would be chosen whenever those are left out, and its failures
+    # would then be charged to a winner that has none.
+    gains = gains[[not own.standard_error > _WILDER * winner.standard_error for own in each]]
     if len(gains) > 1:
         units = held.rows if held.groups is None else held.groups
         gains = scores_of_choice(gains, weights=held.weights, groups=units)[None]
