@@ -28,6 +28,19 @@ def count_rows(values: Any) -> int:
     return int(values.shape[0]) if getattr(values, "shape", ()) else len(values)
 
 
+def real_numbers(name: str, values: Any) -> Floats:
+    """Return a read-only float64 array, in which a missing time is NaN."""
+    values = np.asarray(values)
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} holds complex numbers.")
+    if values.dtype.kind in "mM":
+        values = np.where(np.isnat(values), np.nan, values.astype(np.float64))
+    try:
+        return frozen(values)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}.") from error
+
+
 def check_length(name: str, values: Any, expected: int, other: str = "X") -> None:
     """Require as many rows as another argument has."""
     if count_rows(values) != expected:
@@ -65,7 +78,7 @@ def check_weights(sample_weight: Any, n_rows: int, other: str = "X") -> Floats |
         return None
     if isinstance(sample_weight, numbers.Real):
         sample_weight = np.full(n_rows, sample_weight)
-    weights = frozen(sample_weight)
+    weights = real_numbers("sample_weight", sample_weight)
     if weights.ndim != 1:
         raise ValueError(f"sample_weight must be 1D or a scalar, not of shape {weights.shape}.")
     check_length("sample_weight", weights, n_rows, other)
@@ -76,6 +89,17 @@ def check_weights(sample_weight: Any, n_rows: int, other: str = "X") -> Floats |
     if not weights.any():
         raise ValueError("sample_weight is zero in every row; at least one must be non-zero.")
     return weights
+
+
+def check_groups(groups: Any, n_rows: int, other: str = "X") -> np.ndarray:
+    """Return the group labels as a vector."""
+    labels = np.asarray(groups)
+    if labels.ndim == 0 or labels.size != len(labels):
+        raise ValueError(
+            f"groups must hold one label for each row, not be of shape {labels.shape}."
+        )
+    check_length("groups", labels, n_rows, other)
+    return labels.reshape(n_rows)
 
 
 def encode_labels(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:

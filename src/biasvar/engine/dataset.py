@@ -9,11 +9,13 @@ from scipy import sparse
 from biasvar._lazy import cached_property
 from biasvar.inputs import (
     check_finite,
+    check_groups,
     check_length,
     check_weights,
     count_rows,
     encode_labels,
     is_dask_array,
+    real_numbers,
 )
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.table import RemoteTable
@@ -33,7 +35,7 @@ class Dataset:
     group_labels: np.ndarray | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Send no converted copies to another process, and arrive in the kernels' canonical form."""
+        """Send no converted copies to another process, and arrive in the form kernels need."""
         return _received, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
@@ -87,6 +89,45 @@ def take_rows(X: Any, rows: Ints) -> Any:
     return X.take(rows) if is_gathered else X[rows]
 
 
+def _canonical_csr(X: Any) -> Any:
+    """Return CSR that kernels can read by address: checked, unstrided, sorted and summed."""
+    if X.ndim != 2 or X.shape[1] == 0 or X.dtype.kind not in _NUMERIC_KINDS:
+        return None
+    X = X.tocsr()
+    # SciPy checks none of this when a matrix is built from its three arrays.
+    starts, columns = X.indptr, X.indices
+    spans_values = len(starts) == X.shape[0] + 1 and starts[-1] <= len(columns) == len(X.data)
+    if not spans_values or starts[0] != 0 or (starts[1:] < starts[:-1]).any():
+        raise ValueError("X is a malformed sparse matrix: its indptr does not fit its values.")
+    if columns.view(f"u{columns.itemsize}").max(initial=0) >= X.shape[1]:  # Negatives wrap round.
+        raise ValueError(
+            f"X is a malformed sparse matrix: it has {X.shape[1]} columns, but its indices run "
+            f"from {columns.min()} to {columns.max()}."
+        )
+    is_packed = all(a.flags.c_contiguous and a.flags.aligned for a in (X.data, columns, starts))
+    has_one_index_type = starts.dtype == columns.dtype and starts.dtype in (np.int32, np.int64)
+    if not (is_packed and has_one_index_type and X.has_canonical_format):
+        X = X.copy()
+        X.sum_duplicates()
+    return X.astype(np.float64, copy=False)
+
+
+def _float_type(common: np.dtype) -> type:
+    """Return float32 for data that scikit-learn would not compute in float64."""
+    return np.float32 if common.kind == "f" and common.itemsize <= 4 else np.float64
+
+
+def _frame_matrix(X: Any) -> Any:
+    kinds = set(X.dtypes)
+    if not kinds or any(kind.kind not in _NUMERIC_KINDS for kind in kinds):
+        return None
+    if all(hasattr(kind, "fill_value") for kind in kinds):  # Every column is sparse.
+        is_zero_filled = all(np.isscalar(k.fill_value) and k.fill_value == 0 for k in kinds)
+        return _canonical_csr(X.sparse.to_coo()) if is_zero_filled else None
+    is_plain = all(isinstance(kind, np.dtype) for kind in kinds)
+    return numeric_matrix(X.to_numpy(_float_type(np.result_type(*kinds)) if is_plain else float))
+
+
 def numeric_matrix(X: Any) -> Any:
     """Return X as a float array or CSR matrix, uncopied where possible, or else None."""
     if isinstance(X, RemoteTable):
@@ -96,17 +137,10 @@ def numeric_matrix(X: Any) -> Any:
 
         return DaskTable(X)
     if sparse.issparse(X):
-        X = X.tocsr()
-        if not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
-        return X.astype(np.float64, copy=False) if X.dtype.kind in _NUMERIC_KINDS else None
+        return _canonical_csr(X)
     if hasattr(X, "iloc") and X.ndim == 2:
-        kinds = set(X.dtypes)
-        if any(kind.kind not in _NUMERIC_KINDS for kind in kinds):
-            return None
-        X = X.to_numpy(np.float32 if kinds == {np.dtype(np.float32)} else np.float64)
-    elif isinstance(X, list | tuple) and not np.iterable(X[0]):
+        return _frame_matrix(X)
+    if isinstance(X, list | tuple) and not np.iterable(X[0]):
         return None
     try:
         matrix = np.asarray(X)
@@ -115,7 +149,7 @@ def numeric_matrix(X: Any) -> Any:
     if matrix.ndim != 2 or matrix.shape[1] == 0 or matrix.dtype.kind not in _NUMERIC_KINDS:
         return None
     is_ready = matrix.dtype in (np.float32, np.float64) and matrix.flags.aligned
-    return matrix if is_ready else matrix.astype(np.float64)
+    return matrix if is_ready else matrix.astype(_float_type(matrix.dtype))
 
 
 def _class_targets(y: np.ndarray) -> tuple[np.ndarray, Floats]:
@@ -128,10 +162,7 @@ def _class_targets(y: np.ndarray) -> tuple[np.ndarray, Floats]:
 
 
 def _value_targets(y: np.ndarray) -> Floats:
-    try:
-        targets = frozen(y)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"y must hold numbers for a regression model: {error}.") from error
+    targets = real_numbers("y", y)
     check_finite("y", targets)
     return targets.reshape(len(y), -1)
 
@@ -140,6 +171,8 @@ def make_dataset(
     X: Any, y: Any, *, classify: bool, sample_weight: Any = None, groups: Any = None
 ) -> Dataset:
     """Check and encode the data. X is left to the model, which may accept text or missing cells."""
+    if not (getattr(X, "shape", ()) or hasattr(X, "__len__")):
+        raise ValueError(f"X must be a table or a list of rows, not {type(X).__name__}.")
     n_rows = count_rows(X)
     if n_rows == 0:
         raise ValueError("X has no rows.")
@@ -150,8 +183,6 @@ def make_dataset(
     if y.shape[1:] == (1,):
         y = y[:, 0]
     classes, targets = _class_targets(y) if classify else (None, _value_targets(y))
-    if groups is not None:
-        check_length("groups", groups, n_rows)
-        groups = np.asarray(groups).reshape(n_rows)
+    groups = None if groups is None else check_groups(groups, n_rows)
     X = X.tocsr() if sparse.issparse(X) else X
     return Dataset(X, y, targets, classes, check_weights(sample_weight, n_rows), groups)

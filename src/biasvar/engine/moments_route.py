@@ -23,6 +23,8 @@ _EPSILON = float(np.finfo(np.float64).eps)
 _BATCH_VALUES, _MIN_BATCH, _MAX_BATCH = 2**23, 10, 256
 # A sum of squared errors that is a smaller share of its terms has lost too many digits.
 _MIN_ERROR_SHARE = 1e-5
+# Errors from moments cost the cube of the number of targets.
+_FEW_TARGETS = 16
 
 
 class LinearFits(NamedTuple):
@@ -65,8 +67,9 @@ class MomentsLearner(Learner):
         self.data, self.n_models, self.fit_intercept = data, n_models, fit_intercept
         self.scaling = scaling or Scaling(centre=False, scale=False)
         self.n_columns = data.matrix.shape[1]
-        self._batch = min(max(_BATCH_VALUES // self.n_columns**2, _MIN_BATCH), _MAX_BATCH)
-        check_moments_fit(self.n_columns, 3 * self._batch)
+        width = self.n_columns + data.targets.shape[1]
+        self._batch = min(max(_BATCH_VALUES // width**2, _MIN_BATCH), _MAX_BATCH)
+        check_moments_fit(width, 3 * self._batch)
         if data.weights is not None and not data.weights.all():
             check_finite("X", data.matrix)  # The kernels never read these rows.
 
@@ -105,7 +108,8 @@ class MomentsLearner(Learner):
         is_shared = count > 1 and np.ptp(test.starts) == 0 and np.ptp(test.stops) == 0
         if is_shared:
             # All splits are tested on the same rows, so one matrix product serves them all.
-            centre = np.median(centres, axis=0)
+            # Unlike an average, the least centre cannot be pulled away by some splits' outlier.
+            centre = centres[np.abs(centres).argmin(axis=0), np.arange(p)]
             levels += (coefs @ (centre - centres)[:, None, :, None])[..., 0]
             test, centres = select_sets(test, slice(1)), centre[None]
             coefs, levels = coefs.transpose(1, 2, 0, 3), levels.transpose(1, 2, 0)
@@ -143,6 +147,8 @@ class MomentsLearner(Learner):
     @single_blas_thread
     @np.errstate(all="ignore")
     def squared_errors(self, splits: Splits, with_train: bool) -> Floats | None:
+        if self.data.targets.shape[1] > max(self.n_columns, _FEW_TARGETS):
+            return None
         errors = []
         for batch in self._batches(splits):
             train, test = training_and_test_moments(self.data, batch)

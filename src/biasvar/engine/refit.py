@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import sklearn
+from scipy import sparse
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.parallel import Parallel, delayed
@@ -55,7 +56,15 @@ def _features(model: Any, data: Dataset, rows: Ints, train: Ints) -> Any:
             "Dask array. Use biasvar's LinearRegression or Ridge alone, or pass X.compute()."
         )
     # A precomputed kernel or distance matrix has a column for each training row.
-    return np.asarray(X)[:, train] if get_tags(model).input_tags.pairwise else X
+    if not get_tags(model).input_tags.pairwise:
+        return X
+    square = X if sparse.issparse(X) else np.asarray(X)
+    if square.shape[1:] != (data.n_rows,):
+        raise ValueError(
+            f"{type(model).__name__} takes a precomputed matrix, so X must have a column for each "
+            f"of its {data.n_rows} rows."
+        )
+    return square[:, train]
 
 
 def _splits_by_group(model: Any) -> bool:

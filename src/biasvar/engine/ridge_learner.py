@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION, is_constant, solve_ridge
 from biasvar.kernels.ridge.iterative import needs_iteration
 from biasvar.kernels.ridge.leave_one_out import leave_one_out
-from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
+from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem, target_blocks
 from biasvar.kernels.ridge.reweighted import Reweighted
 from biasvar.kernels.scatter import Moments, quadratic_forms
 from biasvar.kernels.table import RemoteTable, as_table
@@ -223,6 +224,30 @@ class DualRidgeLearner(Learner):
         return _left_out_answers(self._problem, self.alphas)
 
 
+class _BlockLearner(Learner):
+    """Joins the answers of one learner for each block of targets."""
+
+    route = "moments"
+    lists_training_rows = False
+
+    def __init__(self, learners: list[Learner], n_values: int) -> None:
+        self._learners, self._n_values = learners, n_values
+
+    @staticmethod
+    def _joined(parts: list[Answers]) -> Answers:
+        values = np.concatenate([part.predictions["predict"] for part in parts], axis=2)
+        return Answers({"predict": values}, np.all([part.solved for part in parts], axis=0))
+
+    def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
+        return self._joined([each.predict(splits, responses, seeds) for each in self._learners])
+
+    def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
+        if self._n_values > _MAX_LEFT_OUT_VALUES:
+            return None
+        parts = [each.leave_one_out(responses, approximate) for each in self._learners]
+        return None if None in parts else self._joined(list(filter(None, parts)))
+
+
 def check_remote_shape(data: Dataset) -> None:
     if isinstance(data.matrix, RemoteTable) and data.matrix.n_columns > data.n_rows:
         raise ValueError(
@@ -244,6 +269,11 @@ def ridge_learner(
     if not is_valid or data.classes is not None or needs_iteration(data.matrix):
         return None
     check_remote_shape(data)
+    blocks = target_blocks(data.targets, p)
+    if len(blocks) > 1:
+        parts = (replace(data, X=data.matrix, y=y, targets=y) for y in blocks)
+        learners = list(filter(None, (ridge_learner(models, d, scaling, cutoff) for d in parts)))
+        return _BlockLearner(learners, data.targets.size * len(models)) if learners else None
     if p <= n or (scaling and min(alphas) > 0 and p <= max(2 * n, 200)):
         return RidgeLearner(data, np.array(alphas, float), bool(fit_intercept), scaling, cutoff)
     if scaling or (cutoff and cutoff**2 * MAX_CONDITION > 1e-3):

@@ -49,11 +49,14 @@ def may_have_learner(model: Any) -> bool:
     return is_known and _describer(last) is not None
 
 
-def _family_key(steps: list[Any]) -> bytes:
+def _family_key(steps: list[Any], place: int) -> bytes | int:
     shared = _describer(steps[-1])._shared_parameters
     settings = [step.get_params(deep=False) for step in steps]
     settings[-1] = {name: value for name, value in settings[-1].items() if name not in shared}
-    return pickle.dumps([list(map(type, steps)), settings])
+    try:
+        return pickle.dumps([list(map(type, steps)), settings])
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return place  # A lambda, say, among the settings: the model shares no work.
 
 
 def _check_expansion_fits(expansion: PolynomialFeatures, data: Dataset) -> None:
@@ -105,7 +108,7 @@ def _check_reads_dask(model: Any) -> None:
 def find_families(models: Sequence[Any], data: Dataset) -> list[Family]:
     """Group the models that can share work, and find each group's learner."""
     chains = [_steps(model) for model in models]
-    groups: dict[bytes, list[int]] = {}
+    groups: dict[bytes | int, list[int]] = {}
     refitted = []
     for place, steps in enumerate(chains):
         if is_dask_array(data.X):
@@ -113,7 +116,7 @@ def find_families(models: Sequence[Any], data: Dataset) -> list[Family]:
         if steps and type(steps[0]) is PolynomialFeatures:
             _check_expansion_fits(steps[0], data)
         if may_have_learner(models[place]):
-            groups.setdefault(_family_key(steps) if len(models) > 1 else b"", []).append(place)
+            groups.setdefault(_family_key(steps, place) if len(models) > 1 else 0, []).append(place)
         else:
             refitted.append(place)
     families = []

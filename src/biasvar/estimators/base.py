@@ -1,6 +1,7 @@
 """What all of biasvar's estimators share: input checks, and the hook that the engine calls."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +15,21 @@ from biasvar.engine.learner import Learner, Scaling
 from biasvar.inputs import check_finite, count_rows, is_dask_array
 
 
+def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
+    """Undo a failed fit, which would leave the new X's width beside the old fit's arrays."""
+
+    @functools.wraps(fit)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before = vars(self).copy()
+        try:
+            return fit(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return guarded
+
+
 class Estimator(BaseEstimator):
     """A scikit-learn estimator that can describe itself to the engine as a learner."""
 
@@ -23,6 +39,11 @@ class Estimator(BaseEstimator):
     _accepts_nan: ClassVar[bool] = False
     _accepts_many_targets: ClassVar[bool] = False
     _accepts_dask: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if "fit" in vars(cls):
+            cls.fit = _all_or_nothing(vars(cls)["fit"])
+        super().__init_subclass__(**kwargs)
 
     @classmethod
     def _learner(

@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,8 @@ from biasvar.kernels.ridge.iterative import needs_iteration
 from biasvar.kernels.ridge.leave_one_out import leave_one_out
 from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
 from biasvar.kernels.rows import flat_rows
+
+_NOT_CONVERGED = "The sparse solver did not converge. Scale the columns or raise alpha."
 
 
 @contextlib.contextmanager
@@ -59,18 +62,20 @@ class _LeastSquares(LinearRegressor):
     _accepts_dask = True
     fit_intercept: bool
 
-    def _solve(self, problem: RidgeProblem, alphas: Floats, *, is_vector: bool) -> None:
-        """Fit with one penalty, or with one for each target."""
-        n_targets = problem.y.shape[1]
+    def _solve(self, blocks: list[RidgeProblem], alphas: Floats, *, is_vector: bool) -> None:
+        """Fit each block of targets with one penalty, or with one for each target."""
+        n_targets, start = sum(block.y.shape[1] for block in blocks), 0
         if len(alphas) not in (1, n_targets):
             raise ValueError(f"alpha has {len(alphas)} values, but y has {n_targets} target(s).")
-        coef, intercept = np.empty((n_targets, problem.n_columns)), np.empty(n_targets)
-        for alpha in set(alphas.tolist()):
-            fit, own = problem.fit(alpha), slice(None) if len(alphas) == 1 else alphas == alpha
-            coef[own], intercept[own] = fit.coef[own], fit.intercept[own]
-            if not fit.converged:
-                message = "The sparse solver did not converge. Scale the columns or raise alpha."
-                warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        coef, intercept = np.empty((n_targets, blocks[0].n_columns)), np.empty(n_targets)
+        for block in blocks:
+            targets = slice(start, start := start + block.y.shape[1])
+            wanted = alphas if len(alphas) == 1 else alphas[targets]
+            for alpha in set(wanted.tolist()):
+                fit, own = block.fit(alpha), slice(None) if len(wanted) == 1 else wanted == alpha
+                coef[targets][own], intercept[targets][own] = fit.coef[own], fit.intercept[own]
+                if not fit.converged:
+                    warnings.warn(_NOT_CONVERGED, ConvergenceWarning, stacklevel=4)
         self._set_fit(coef, intercept, is_vector=is_vector)
 
 
@@ -88,7 +93,7 @@ class LinearRegression(_LeastSquares):
         """Fit one or more targets. A whole-number weight equals repeating its row."""
         data = self._dataset(X, y, sample_weight, finite=False)
         with ridge_problem(data, self.fit_intercept, direct=False) as problem:
-            self._solve(problem, np.zeros(1), is_vector=np.asarray(y).ndim == 1)
+            self._solve(problem.by_targets(), np.zeros(1), is_vector=np.asarray(y).ndim == 1)
         return self
 
     @classmethod
@@ -119,7 +124,7 @@ class Ridge(_LeastSquares):
         alphas = _penalties("alpha", self.alpha)
         data = self._dataset(X, y, sample_weight, finite=False)
         with ridge_problem(data, self.fit_intercept, direct=False) as problem:
-            self._solve(problem, alphas, is_vector=data.y.ndim == 1)
+            self._solve(problem.by_targets(), alphas, is_vector=data.y.ndim == 1)
         return self
 
     @classmethod
@@ -167,12 +172,13 @@ class RidgeCV(_LeastSquares):
         alphas = _penalties("alphas", self.alphas)
         data = self._dataset(X, y, sample_weight, finite=self.cv is not None)
         with ridge_problem(data, self.fit_intercept, direct=self.cv is None) as problem:
+            blocks = problem.by_targets()
             if self.cv is None:
-                scores = self._left_out_scores(data, problem, alphas)
+                scores = self._left_out_scores(data, blocks, alphas)
             else:
                 scores = self._fold_scores(data, alphas)
             self._choose(alphas, scores)
-            self._solve(problem, np.atleast_1d(self.alpha_), is_vector=data.y.ndim == 1)
+            self._solve(blocks, np.atleast_1d(self.alpha_), is_vector=data.y.ndim == 1)
         return self
 
     def _choose(self, alphas: Floats, scores: Floats) -> None:
@@ -188,16 +194,19 @@ class RidgeCV(_LeastSquares):
         model, grid = Ridge(fit_intercept=self.fit_intercept), {"alpha": alphas}
         search = GridSearchCV(model, grid, cv=self.cv, scoring=self.scoring, refit=False)
         weights = {} if data.weights is None else {"sample_weight": data.weights}
-        return search.fit(getattr(data.X, "array", data.X), data.y, **weights).cv_results_[
-            "mean_test_score"
-        ][:, None]
+        results = search.fit(getattr(data.X, "array", data.X), data.y, **weights).cv_results_
+        scores = np.array([results[f"split{i}_test_score"] for i in range(search.n_splits_)])
+        # A split that scores no penalty, such as one whose test rows weigh 0, has no say.
+        counted = ~np.isnan(scores).all(axis=1)
+        return (scores[counted].sum(axis=0) / counted.sum())[:, None]
 
-    def _left_out_scores(self, data: Dataset, problem: RidgeProblem, alphas: Floats) -> Floats:
-        if np.count_nonzero(data.row_weights) < 2:
-            raise ValueError("Leave-one-out needs 2 or more rows of weight above 0, not 1 sample.")
-        keep = self.store_cv_results or self.scoring is not None
-        errors, predictions, solved = leave_one_out(problem, alphas, keep=keep)
+    def _left_out(
+        self, data: Dataset, block: RidgeProblem, alphas: Floats, keep: bool
+    ) -> tuple[Floats, Floats]:
+        """Return one block's `LeaveOneOut` errors and predictions, with every row solved."""
+        errors, predictions, solved = leave_one_out(block, alphas, keep=keep)
         if not solved.all():
+            data = replace(data, y=block.y, targets=block.y)
             models = [Ridge(alpha, fit_intercept=self.fit_intercept) for alpha in alphas]
             plan = leave_out_each(frozen(np.flatnonzero(~solved), np.int64), data.n_rows)
             for outcome in Resampler(models, data).outcomes(plan, ["predict"]):
@@ -206,6 +215,16 @@ class RidgeCV(_LeastSquares):
                 errors += (refitted - data.targets[rows].T) ** 2 @ data.row_weights[rows]
                 if keep:
                     predictions[:, :, rows] = refitted
+        return errors, predictions
+
+    def _left_out_scores(self, data: Dataset, blocks: list[RidgeProblem], alphas: Floats) -> Floats:
+        if np.count_nonzero(data.row_weights) < 2:
+            raise ValueError("Leave-one-out needs 2 or more rows of weight above 0, not 1 sample.")
+        keep = self.store_cv_results or self.scoring is not None
+        parts = [self._left_out(data, block, alphas, keep) for block in blocks]
+        errors, predictions = (
+            parts[0] if len(parts) == 1 else map(np.hstack, zip(*parts, strict=True))
+        )
         if self.store_cv_results:
             squares = (predictions - data.targets.T) ** 2 * data.row_weights
             kept = (squares if self.scoring is None else predictions).T

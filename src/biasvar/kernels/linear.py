@@ -77,6 +77,8 @@ def predict_sets(X: Table, sets: RowSets, centres: Floats, coefs: Floats, levels
 
 def linear_predictions(X: Any, coefs: Floats, intercepts: Any) -> Floats:
     """Return `X @ coefs.T + intercepts` in float64, for a float array of any layout or CSR."""
+    if coefs.shape[1] != X.shape[1]:
+        raise ValueError(f"X has {X.shape[1]} columns, but coef_ has {coefs.shape[1]}.")
     if sparse.issparse(X):
         return np.asarray(X @ coefs.T + intercepts)
     n, p = X.shape

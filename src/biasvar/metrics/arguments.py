@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import UndefinedMetricWarning
 
-from biasvar.inputs import check_finite, check_length, encode_labels
+from biasvar.inputs import check_finite, check_length, encode_labels, real_numbers
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.scores.classes import label_bits
 
@@ -42,10 +42,7 @@ def as_numbers(name: str, values: Any) -> Floats:
     if not isinstance(values, np.ndarray) or values.dtype.kind in "cUSMm":
         kind = values.dtype if isinstance(values, np.ndarray) else "a sparse matrix"
         raise ValueError(f"{name} must be a dense array of real numbers, not {kind}.")
-    try:
-        return frozen(values)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers: {error}.") from error
+    return real_numbers(name, values)
 
 
 def as_scores(name: str, values: Any, n_rows: int) -> Floats:

@@ -36,10 +36,18 @@ class _AsGiven(BaseEstimator):
         return self.model.predict(X)
 
 
-def _stacked(train: Any, test: Any) -> Any:
-    if sparse.issparse(train):
-        return sparse.vstack([train, test], format="csr")
-    return np.concatenate([np.asarray(train), np.asarray(test)])
+def _stacked(name: str, train: Any, test: Any) -> Any:
+    names = [list(getattr(side, "columns", ())) for side in (train, test)]
+    if all(names) and names[0] != names[1]:
+        raise ValueError(f"{name}_test must have the columns of {name}_train, in the same order.")
+    sides = [side if sparse.issparse(side) else np.asarray(side) for side in (train, test)]
+    if sides[0].shape[1:] != sides[1].shape[1:]:
+        raise ValueError(
+            f"{name}_train has shape {sides[0].shape}, but {name}_test has {sides[1].shape}."
+        )
+    if any(map(sparse.issparse, sides)):
+        return sparse.vstack(list(map(sparse.csr_matrix, sides)), format="csr")
+    return np.concatenate(sides)
 
 
 def _bootstrap_plan(n_train: int, n_test: int, rounds: int, seed: Any) -> Plan:
@@ -110,7 +118,8 @@ def bias_variance_decomp(
     if is_sklearn and is_regressor(estimator) and loss != "mse":
         raise ValueError("The 0-1 loss is for classifiers. Pass loss='mse' for a regression model.")
     classify = loss != "mse" or (is_sklearn and is_classifier(estimator))
-    data = make_dataset(_stacked(X_train, X_test), _stacked(y_train, y_test), classify=classify)
+    X, y = _stacked("X", X_train, X_test), _stacked("y", y_train, y_test)
+    data = make_dataset(X, y, classify=classify)
     if data.y.ndim > 1:
         raise ValueError(f"y_train must be one target, not {data.y.shape[1]} columns.")
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biasvar._lazy import cached_property
-from biasvar.kernels.arrays import Floats
+from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION, Solved, is_constant, solve_ridge
 from biasvar.kernels.ridge.compensated import gradient_of
 from biasvar.kernels.ridge.dual import DualProblem
@@ -21,6 +21,7 @@ _MAX_REFINABLE_CONDITION = 1e10
 # Refining a small table costs little, so it is done as soon as three digits are at risk.
 _SMALL_TABLE, _SMALL_TABLE_CONDITION = 100_000, 1e3
 _MAX_REFINEMENTS = 10
+_MIN_BLOCK_TARGETS = 128
 
 
 class NotFiniteError(ValueError):
@@ -33,6 +34,12 @@ class LinearFit(NamedTuple):
     converged: bool = True
 
 
+def target_blocks(y: Floats, n_columns: int) -> list[Floats]:
+    """Cut many targets into blocks, since moments grow with the square of their number."""
+    step = max(2 * min(len(y), n_columns), _MIN_BLOCK_TARGETS)
+    return [frozen(y[:, start : start + step]) for start in range(0, y.shape[1], step)]
+
+
 class RidgeProblem:
     """Minimises Σ w (y - b - x·coef)² + alpha ‖coef‖², taking the least norm among ties."""
 
@@ -41,6 +48,11 @@ class RidgeProblem:
         self.weights = NO_WEIGHTS if weights is None else weights
         self.n_rows, self.n_columns = X.shape
         self.is_wide = self.n_columns > self.n_rows
+
+    def by_targets(self) -> list["RidgeProblem"]:
+        """Return the same problem for each of `target_blocks`."""
+        blocks = target_blocks(self.y, self.n_columns)
+        return [RidgeProblem(self.X, y, self.weights, self.fit_intercept) for y in blocks]
 
     @cached_property
     def row_weights(self) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 
 from biasvar._lazy import cached_property
 from biasvar.engine.progress import report_progress
-from biasvar.inputs import check_length, encode_labels
+from biasvar.inputs import check_groups, encode_labels
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.draws import draw_rows
 from biasvar.kernels.rows import RowSets, complements, flat_rows, repeat_set, row_sets, select_sets
@@ -50,8 +50,7 @@ class Statistic(ABC):
     def __init__(self, name: str, n_rows: int, groups: Any) -> None:
         self.name, self.n_rows, self.groups = name, n_rows, None
         if groups is not None:
-            check_length("groups", groups, n_rows, "the data")
-            self.groups = encode_labels("groups", np.asarray(groups).reshape(n_rows))[1]
+            self.groups = encode_labels("groups", check_groups(groups, n_rows, "the data"))[1]
         self.n_units = n_rows if self.groups is None else int(self.groups.max()) + 1
 
     @abstractmethod
