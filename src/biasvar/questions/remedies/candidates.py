@@ -109,10 +109,13 @@ class Candidates:
 
     def _polynomials(self) -> Iterator[Candidate]:
         for degree, most in ((2, _MOST_COLUMNS), (3, _MOST_CUBIC_COLUMNS)):
-            if not self._can_hold(math.comb(self.matrix.shape[1] + degree, degree), most):
+            width = math.comb(self.matrix.shape[1] + degree, degree)
+            if not self._can_hold(width, most):
                 return
             expansion = PolynomialFeatures(degree, include_bias=False)
-            for strength in (1e-3, 3e-2) if self.classify else (1e-4, 3e-3, 1e-1):
+            # Many products are nearly dependent, so a weaker penalty would need a slow solver.
+            is_costly = self.classify or width > _MOST_CUBIC_COLUMNS
+            for strength in (1e-3, 3e-2) if is_costly else (1e-5, 1e-3, 1e-1):
                 change, model = self._scaled(self._with_l2(strength), [expansion])
                 yield Candidate("polynomial features", "bias", f"degree {degree}, {change}", model)
 
