@@ -94,25 +94,37 @@ def test_forest(race, classes):
     )
 
 
+def our_folds(X, y):
+    model = bv.HistGradientBoostingRegressor(early_stopping=False)
+    return bv.cross_val_score(model, X, y, cv=FOLDS)
+
+
+def lightgbm_folds(X, y, threads):
+    """Give the cores either to each fit or to the folds."""
+    model, workers = lightgbm.LGBMRegressor(verbose=-1, n_jobs=threads), 1 if threads == -1 else -1
+    with parallel_config("threading"):
+        return model_selection.cross_val_score(model, X, y, cv=FOLDS, n_jobs=workers)
+
+
 @pytest.mark.parametrize("name", ["3,000×20", "diamonds"])
 def test_boosting_folds(race, data_sets, name):
     X, y = data_sets[name]()
-    ours = bv.HistGradientBoostingRegressor(early_stopping=False)
+    # On 3,000 noisy rows the bin edges alone move a score by up to 0.01 either way, so the
+    # scores are compared over several draws of the data.
+    draws = [regression(3_000, 20, seed=seed) for seed in range(1, 5) if name != "diamonds"]
+    more_ours = [our_folds(*draw) for draw in draws]
+    more_theirs = [lightgbm_folds(*draw, 1) for draw in draws]
 
-    def lightgbm_folds(threads):
-        """Give the cores either to each fit or to the folds."""
-        model = lightgbm.LGBMRegressor(verbose=-1, n_jobs=threads)
-        workers = None if threads == -1 else -1
-        with parallel_config("threading"):
-            return model_selection.cross_val_score(model, X, y, cv=FOLDS, n_jobs=workers)
+    def agree(ours, theirs):
+        assert np.mean([ours, *more_ours]) >= np.mean([theirs, *more_theirs]) - BOOSTING_GAP
 
     race(
         "boosting, 5-fold",
         name,
-        lambda: bv.cross_val_score(ours, X, y, cv=FOLDS),
-        {"LightGBM": [lambda: lightgbm_folds(-1), lambda: lightgbm_folds(1)]},
+        lambda: our_folds(X, y),
+        {"LightGBM": [lambda: lightgbm_folds(X, y, -1), lambda: lightgbm_folds(X, y, 1)]},
         {"LightGBM": 2},
-        no_worse(np.mean, BOOSTING_GAP),
+        agree,
     )
 
 

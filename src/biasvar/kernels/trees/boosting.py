@@ -30,9 +30,9 @@ from biasvar.kernels.trees.histograms import (
     SUM_BITS,
     Binned,
     Steps,
+    apply_split,
     gather,
     search,
-    share_sums,
     tally_shard,
 )
 from biasvar.kernels.trees.prediction import BLOCK_ROWS
@@ -130,14 +130,14 @@ def _grow(
         goes_on = added == 0 or may_split(growth, large, limits)
         work = large.count + goes_on * small.count * len(data.bundle_sizes)
         sharers = team if work > _PARALLEL_CELLS else alone(team)
+        if added:
+            apply_split(data, large, small)
         for_each(sharers, tally_shard, team.size, (data, leaves, kept, added, goes_on))
         n_free -= 1
         small.start = free[n_free]
         if goes_on:
             gather(data, small.start, large.start)
-        if added:
-            share_sums(large, small)
-        else:
+        if added == 0:
             small.slope = data.pool[small.start, -1]
             small.curvature = data.pool[small.start + 1, -1] >> data.count_bits
         for child in range(1 + (added > 0)):
@@ -199,6 +199,7 @@ def _boost_set(
         np.empty((team.size, 2 * schedule.n_slots), np.int64),
         np.empty((team.size, 2 * STRIDE * (bundles.counts[group] + 1)), np.int64),
         np.empty((2 * schedule.n_histograms, cell_starts[n_features]), np.int64),
+        np.empty(STRIDE, np.uint8),
         count_bits,
     )
     curvature_bits = SUM_BITS if count_bits < 62 - SUM_BITS else 62 - count_bits

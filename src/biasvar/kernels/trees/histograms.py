@@ -45,6 +45,7 @@ class Binned(NamedTuple):
     tallies: Ints  # Shards × (slope, curvature and count for each cell of each bundle).
     # Histograms, cumulative within each column: a line of slopes, then one of curvatures.
     pool: Ints
+    goes_small: np.ndarray  # For each bin of the split being made: 1 if it joins the smaller child.
     count_bits: int
 
 
@@ -104,17 +105,14 @@ def tally_shard(
     """
     ranges, order = data.ranges[shard], data.order[0]
     if added:
-        large, start, stop = leaves[kept], ranges[2 * kept], ranges[2 * kept + 1]
-        column, cut = data.columns[large.feature, data.first :], large.cut
-        n_bins = data.cell_starts[large.feature + 1] - data.cell_starts[large.feature] - 1
-        missing_left = -1 if large.missing_right else n_bins
+        start, stop, goes_small = ranges[2 * kept], ranges[2 * kept + 1], data.goes_small
+        column = data.columns[leaves[kept].feature, data.first :]
         rows, spare, n_small = order[start:stop], data.order[1, start:stop], np.uint64(0)
-        small_is_left = large.is_left == 0
         for place in range(len(rows)):
             row = rows[place]
-            code = column[row]
+            step = goes_small[column[row]]
             rows[np.uint64(place) - n_small] = spare[n_small] = row
-            n_small += np.uint64(((code <= cut) | (code == missing_left)) == small_is_left)
+            n_small += step
         middle = stop - signed(n_small)
         for place in range(stop - middle):
             order[np.uint64(middle + place)] = spare[place]
@@ -174,8 +172,13 @@ def gather(data: Binned, histogram: int, parent: int) -> None:
 
 
 @uncounted
-def share_sums(large: Any, small: Any) -> None:
-    """Give two new leaves their parts of the parent's sums."""
+def apply_split(data: Binned, large: Any, small: Any) -> None:
+    """Mark the bins that go to each of two new leaves, and share out their parent's sums."""
+    n_bins = data.cell_starts[large.feature + 1] - data.cell_starts[large.feature] - 1
+    cut, goes_small, large_is_left = large.cut, data.goes_small, large.is_left
+    for code in range(n_bins):
+        goes_small[code] = (code > cut) == large_is_left
+    goes_small[n_bins] = large.missing_right == large_is_left
     small.slope = large.slope - large.left_slope if large.is_left else large.left_slope
     small.curvature = (
         large.curvature - large.left_curvature if large.is_left else large.left_curvature
