@@ -1,5 +1,7 @@
+import math
 import warnings
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,12 +19,14 @@ from biasvar import LogisticRegression
 from biasvar.engine import refit
 from biasvar.engine.logistic_fits import as_labelled
 from biasvar.kernels.arrays import frozen
+from biasvar.kernels.elementary import exp_minus, log_one_plus
 from biasvar.kernels.logistic.likelihood import Point, Sample, expand_at
 from biasvar.kernels.parallel import SOLO
 from tests.oracles.penalised import log_loss_sum, logistic_objective, logistic_violation, refitted
 from tests.penalised_cases import classification, pairs_of, resampled
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+compiled_exp_minus = numba.njit(exp_minus)
 
 
 @parametrize_with_checks([LogisticRegression(), LogisticRegression(l1_ratio=0.5)])
@@ -180,6 +184,22 @@ def test_leave_one_out_moves_although_the_full_fit_nearly_solves_each_split(no_r
     change = refitted(exact, X, y, pairs) - exact.fit(X, y).predict_proba(X[:5])
     found = resampled([model], X, y, pairs)[0][0] - exact.predict_proba(X[:5])
     assert_allclose(found, change, rtol=1e-3)
+
+
+@pytest.mark.parametrize("settings", [{}, {"C": np.inf}, {"C": 0.1, "l1_ratio": 1.0}])
+def test_large_folds_equal_looping_over_fit(settings, no_refits):
+    X, y = classification(12_000, 4)
+    order = y.argsort()
+    X, y = np.c_[X, np.arange(12_000) % 300 == 1][order], y[order]  # Sorted, with a rare column.
+    model, pairs = LogisticRegression(**settings), pairs_of("folds", 12_000)
+    assert_allclose(resampled([model], X, y, pairs)[0][0], refitted(model, X, y, pairs), atol=5e-4)
+
+
+@given(st.floats(0, 690))
+def test_vectorised_functions_match_the_c_library(size):
+    small = math.exp(-size)
+    assert_allclose(compiled_exp_minus(size), small, rtol=4e-16 * (2 + size))
+    assert_allclose(log_one_plus(small), math.log1p(small), rtol=1e-15)
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])

@@ -129,4 +129,4 @@ def _multinomial_steps(spreads: Floats, chances: Floats, codes: Ints) -> tuple[F
     leverage[is_high] = np.linalg.eigvals(hats[is_high]).real.max(axis=1)
     hats[leverage > MAX_LEVERAGE] = 0.0
     pushes = spreads @ (chances - identity[codes])[:, :, None]
-    return leverage, np.linalg.solve(identity - hats, pushes)[..., 0]
+    return leverage, np.linalg.solve(identity - hats, pushes)[..., 0].astype(np.float64, copy=False)

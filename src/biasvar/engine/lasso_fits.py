@@ -84,7 +84,7 @@ def fit_penalties(
             for part, values in zip(fits, afresh, strict=True):
                 part[again] = values
     is_in_order = (np.diff(alphas) <= 0).all()
-    return fits if is_in_order else PathFits(*(part[:, order.argsort()] for part in fits))
+    return fits if is_in_order else fits.take(np.s_[:, order.argsort()])
 
 
 def moment_solver(moments: Moments, scales: Floats) -> Solve:
@@ -104,6 +104,7 @@ class Columns:
     """A data set stored column by column, for working sets. Fits apply to X less `shift`."""
 
     def __init__(self, data: Dataset, fit_intercept: bool, is_scaled: bool) -> None:
+        self.shift: Floats
         X, p = data.matrix, data.matrix.shape[1]
         X, self.shift = remove_offsets(X, data.weights) if fit_intercept else (X, np.zeros(p))
         self.transposed = X.T.tocsr() if sparse.issparse(X) else frozen(X.T)

@@ -156,7 +156,8 @@ class TallLassoLearner(LassoLearner, MomentsLearner):
     @np.errstate(all="ignore")
     def search(self, plan: Plan, grid: Grid) -> Search:
         batches = (batch for splits in plan.batches() for batch in self._batches(splits))
-        errors, is_finished, p = [], True, self.n_columns
+        errors: list[Floats] = []
+        is_finished, p = True, self.n_columns
         for batch in batches:
             train, test = training_and_test_moments(self.data, batch)
             if not errors:
@@ -236,13 +237,14 @@ class WideLassoLearner(LassoLearner):
     @np.errstate(all="ignore")
     def search(self, plan: Plan, grid: Grid) -> Search:
         self.alphas = grid(self._products())
-        errors, is_finished, wholes = [], True, []
+        errors: list[Floats] = []
+        is_finished, wholes = True, []
         for batch in (batch for splits in plan.batches() for batch in self._batches(splits)):
             sets = [rows_of(batch.train, i) for i in range(len(batch))]
             # The path on all rows joins the first batch, where a thread may be idle otherwise.
             extra = [] if errors else [np.arange(self.data.n_rows)]
             fits = self._paths(stack_sets(sets + extra), None, False)
-            wholes += [PathFits(*(part[-1:].copy() for part in fits))] * len(extra)
+            wholes += [fits.take([-1])] * len(extra)
             errors.append(
                 self._mean_errors(batch.test, self._predictions(batch.test, fits)[..., 0])
             )

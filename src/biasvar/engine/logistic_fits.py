@@ -109,7 +109,7 @@ class LogisticSolver:
         if count > 1:
             places += np.repeat(np.arange(count) * self.n_classes, set_sizes(sets))
         weights = None if self.data.weights is None else self.data.weights[rows]
-        return np.bincount(places, weights, count * self.n_classes).reshape(count, -1) * 1.0
+        return np.bincount(places, weights, count * self.n_classes).reshape(count, -1).astype(float)
 
     def training(self, sets: RowSets) -> Training:
         count, class_weights = len(sets.starts), self.settings.class_weights

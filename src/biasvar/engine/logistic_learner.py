@@ -1,6 +1,6 @@
 """The `compiled` route for logistic regression."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from biasvar.kernels import threads
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.descent.training import predict_sets
 from biasvar.kernels.logistic.search import AMBIGUOUS, CONVERGED
-from biasvar.kernels.rows import select_sets
+from biasvar.kernels.rows import repeat_set, select_sets
 
 # Parameters that may be held at once. It matters for wide sparse data under many splits.
 _HELD_VALUES = 2**22
@@ -24,6 +24,8 @@ _HELD_VALUES = 2**22
 _MAX_WARM_TOL = 1e-3
 _MIN_WARM_ITER = 50
 _MAX_ROUGH_TOL = 0.01
+# A pilot fit takes one row in this many, if that leaves this many for each parameter.
+_PILOT_STRIDE, _PILOT_ROWS = 12, 50
 
 
 def _select(training: Training, chosen: Ints) -> Training:
@@ -43,6 +45,13 @@ class LogisticLearner(Learner):
         self._may_warm = settings.tol <= _MAX_WARM_TOL and settings.max_iter >= _MIN_WARM_ITER
         self._full_fits: dict[tuple[float, bool], Floats | None] = {}
 
+    def _pilot(self, C: float) -> Floats | None:
+        """Return a rough fit on a small share of the rows, which saves passes over them all."""
+        rows = np.arange(0, self._solver.data.n_rows, _PILOT_STRIDE)
+        training = self._solver.training(repeat_set(rows, 1))
+        thetas, solved = self._fit(training, C * _PILOT_STRIDE, None, rough_tol=_MAX_ROUGH_TOL)
+        return thetas if solved[0] else None
+
     def _full_fit(self, C: float, rough_tol: float = 0.0) -> Floats | None:
         """Return the parameters on all rows, or None if that fit did not converge."""
         key = (C, rough_tol > 0)
@@ -50,6 +59,11 @@ class LogisticLearner(Learner):
             training = self._solver.training(self._solver.all_rows)
             known = [theta for theta in self._full_fits.values() if theta is not None]
             starts = known[-1][None] if known else None
+            n_pilot = self._solver.data.n_rows // _PILOT_STRIDE
+            if starts is None and rough_tol and n_pilot >= _PILOT_ROWS * self._solver.size:
+                starts = self._pilot(C)
+                # The tolerance is relative to the start, which is now within the pilot's noise.
+                rough_tol = min(2.0 * rough_tol * np.sqrt(n_pilot / self._solver.size), 0.3)
             thetas, solved = self._fit(training, C, starts, rough_tol=rough_tol)
             self._full_fits[key] = thetas[0] if solved[0] else None
         return self._full_fits[key]
@@ -108,7 +122,7 @@ class LogisticLearner(Learner):
 
     @staticmethod
     def _respond(raw: Floats, responses: Sequence[Response]) -> Predictions:
-        makers = {
+        makers: dict[Response, Callable[[Floats], Floats]] = {
             "proba": probabilities,
             "score": np.asarray,
             "predict": lambda raw: class_codes(raw)[..., None].astype(np.float64),

@@ -71,8 +71,8 @@ class ElasticNet(_CoordinateDescent):
     fit_intercept : Whether to fit one.
     max_iter : The most sweeps over the coefficients.
     copy_X : X is never changed, whatever this is.
-    tol : The duality gap at which to stop, as a share of y's variance. Fits with up to a few
-        hundred coefficients in use end at the exact minimum whatever it is.
+    tol : The duality gap at which to stop, as a share of y's variance. Fits on up to 200
+        columns end at the exact minimum whatever it is.
     warm_start : Whether `fit` starts from the last fit's coefficients.
     positive : Whether to forbid negative coefficients.
 

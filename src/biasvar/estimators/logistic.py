@@ -49,6 +49,8 @@ class LogisticRegression(ClassifierMixin, Estimator):
 
     _shared_parameters = ("C",)
     _accepts_sparse = True
+    coef_: Floats
+    intercept_: Floats
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """Elastic-net fits along a list of penalties, from the moments of each set of rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class PathFits(NamedTuple):
     gaps: Floats
     sweeps: Ints
     endings: Ints
+
+    def take(self, index: Any) -> "PathFits":
+        """Apply a NumPy index to the leading axes of every part."""
+        return self._make(part[index] for part in self)
 
 
 @uncounted

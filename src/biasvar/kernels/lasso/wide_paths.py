@@ -64,7 +64,7 @@ def _follow_path(
 ) -> None:
     n_targets, p = out.coefs.shape[2:]
     index, target = task // n_targets, task % n_targets
-    problem = new_regression(data.XT, p, np.int64(1), path.positive)
+    problem = new_regression(data.XT, p, 1, path.positive)
     rows, y, total, mean, spread = rows_of(sets, index), data.targets[:, target], 0.0, 0.0, 0.0
     for row in rows:
         problem.weights[row] += data.weights[row]
@@ -88,7 +88,7 @@ def _follow_path(
         if place == 0 or not path.is_followed:
             _restart(problem, centred, result)
         set_penalties(path, place, total, scales, problem.l1, problem.l2)
-        enough, used = first_enough(path, spread), np.int64(0)
+        enough, used = first_enough(path, spread), 0
         while True:
             sweeps, ending = descend(team, problem, total, enough, path.max_sweeps - used)
             used, error = used + sweeps, _squared_error(problem)

@@ -230,7 +230,7 @@ def _fit(
                 break
             copy_bends(sample.rows, point.bends, search.old_bends)
         _remember(search, 0.0, gradient, past[0], past[1])
-        opening, previous, count = 0.0, 0.0, np.int64(0)
+        opening, previous, count = 0.0, 0.0, 0
         for step in range(schedule.steps + 1):
             _find_direction(search, curvature, is_hessian, gradient, past, count)
             promise = -inner(gradient, search.direction)

@@ -47,13 +47,15 @@ from biasvar.kernels.vectors import add_scaled
 
 # Early approximations are not worth solving well, so the sweeps double from round to round.
 _FIRST_SWEEPS, _MAX_SWEEPS = 6, 500
+# No tail of the loss takes more rounds to cross, so later drift is only rounding error.
+_TAIL_ROUNDS = 60
 
 
 @helper
 def _joint_direction(team: Team, data: Labelled, search: Search, enough: float, sweeps: int) -> int:
     """Find the direction from the whole Hessian. Return how its lasso ended."""
     size, last = len(search.theta), data.X.width
-    problem = new_quadratic(np.empty((size, size)), np.bool_(False))
+    problem = new_quadratic(np.empty((size, size)), False)
     fill_hessian(team, data, search.sample, search.point.bends, problem.gram)
     if data.n_scores > 1:
         problem.gram[last, last] *= 2.0  # Shifting all intercepts alike changes nothing: pin one.
@@ -87,9 +89,9 @@ def _weigh_rows(data: Labelled, search: Search, problem: Regression) -> None:
 def _working_set_direction(
     team: Team, data: Labelled, XT: Any, search: Search, enough: float, sweeps: int
 ) -> int:
-    problem = new_regression(XT, data.X.width + 1, data.n_scores, np.bool_(False))
+    problem = new_regression(XT, data.X.width + 1, data.n_scores, False)
     _weigh_rows(data, search, problem)
-    measure(problem, 0.0, np.bool_(False))
+    measure(problem, 0.0, False)
     for j in range(len(search.theta)):
         problem.coef[j] = search.theta[j] if problem.norms[j] else 0.0
         problem.l1[j], problem.l2[j] = search.l1[j], search.l2[j]
@@ -131,6 +133,7 @@ def _fit(index: int, team: Team, data: Labelled, XT: Any, fits: Fits, schedule: 
         first = first or decrement
         is_small = decrement <= schedule.tol * min(first, 1.0)
         change = drift(search) if number else math.inf
+        change = min(change, STEADY) if number >= _TAIL_ROUNDS else change
         is_solved = inner <= CLOSE or sweeps == _MAX_SWEEPS
         if is_solved and (decrement <= NEGLIGIBLE or change <= (STEADY if is_small else STILL)):
             add_scaled(search.theta, 1.0, search.direction)
