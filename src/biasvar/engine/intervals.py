@@ -30,10 +30,14 @@ def _variance_of_sum(terms: Floats, count: int) -> float:
     return squares * count / (count - 1)
 
 
+def _totals(labels: Ints, values: Floats) -> Floats:
+    return np.bincount(labels, values).astype(np.float64, copy=False)
+
+
 class Units(NamedTuple):
     """What is taken as independent: a row or a group. It has a test in each split that holds it."""
 
-    count: int  # Of those that are tested with any weight.
+    number: int  # Of those that are tested with any weight.
     of_test: Ints | None  # Each test's unit, if some unit has several.
     split_starts: Ints | None  # Each split's first test, if some split has several.
 
@@ -89,7 +93,7 @@ class Estimate:
             return math.nan, math.nan
         of_units = of_tests = _variance_of_sum(self.influence, count)
         if of_test is not None:
-            of_units = _variance_of_sum(np.bincount(of_test, self.influence), count)
+            of_units = _variance_of_sum(_totals(of_test, self.influence), count)
         tests_per_trained = len(self.held.rows) / self.held.train_size
         variance = (
             of_units + self._unstable_share(of_tests, of_units) * of_tests * tests_per_trained
@@ -143,7 +147,7 @@ class Estimate:
             trials = share * (1 - share) / error**2
         else:
             trials = (
-                at_risk * self.units.count / (1 + self.held.n_rows_tested / self.held.train_size)
+                at_risk * self.units.number / (1 + self.held.n_rows_tested / self.held.train_size)
             )
         ends = _wilson(share, quantile**2 / trials) if trials else (0.0, 1.0)
         return [float(low + end * span) for end in ends]
@@ -179,7 +183,7 @@ def linear_estimate(value: float, influence: Floats, held: HeldOut) -> Estimate:
         n_groups = int(labels.max()) + 1
         keys, tests = np.unique(held.split_of_each() * n_groups + labels, return_inverse=True)
         starts = keys.searchsorted(np.arange(held.n_splits) * n_groups)
-        influence, of_test = np.bincount(tests, influence), keys % n_groups
+        influence, of_test = _totals(tests, influence), keys % n_groups
     units = Units(count, of_test, starts if len(starts) < len(influence) else None)
     return Estimate(value, influence, units, held)
 

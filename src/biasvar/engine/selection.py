@@ -71,7 +71,7 @@ def scores_of_choice(
         first_within(means, margin)[rounds] * n_blocks + left_out, minlength=totals.size
     ).reshape(totals.shape)
     shares = wins / wins.sum(axis=0)
-    return sum(share[blocks] * own for share, own in zip(shares, scores, strict=True))
+    return (shares[:, blocks] * scores).sum(axis=0)
 
 
 def _run_starts(cv: Any, X: Any, y: Any, groups: Any) -> list[int]:

@@ -53,7 +53,7 @@ class GridSearchCV(model_selection.GridSearchCV):
             search = copy.copy(self)
             search.cv, search.refit = cv, refit
             model_selection.GridSearchCV.fit(search, X, y, **params)
-            vars(self).update(vars(search), cv=self.cv, refit=self.refit)
+            self.__dict__.update(vars(search), cv=self.cv, refit=self.refit)
         if self._complexity is not None:
             self.best_score_ = self.cv_results_["mean_test_score"][self.best_index_]
         self._runs = disjoint_runs(cv, self.n_splits_, X, y, params.get("groups"))

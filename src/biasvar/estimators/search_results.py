@@ -50,7 +50,7 @@ def results_table(
 
 def split_columns(table: Mapping[str, Any], name: str = "score") -> Floats:
     """Return one scorer's test scores, as candidates × splits."""
-    columns = []
+    columns: list[Floats] = []
     while (key := f"split{len(columns)}_test_{name}") in table:
         columns.append(table[key])
     return np.column_stack(columns)
