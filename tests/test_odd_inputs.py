@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import biasvar as bv
 from biasvar.engine.dataset import make_dataset, numeric_matrix
+from biasvar.engine.plans import make_plan
 from biasvar.engine.splits import Splits
 from biasvar.kernels.rows import repeat_set, stack_sets
 from tests.test_routes import refit, run
@@ -70,6 +71,9 @@ def test_drop_ins_keep_the_rounding_of_narrow_types(table):
         ({"groups": np.zeros((60, 2))}, "groups must hold one label for each row"),
         ({"groups": "patient"}, "groups must hold one label for each row"),
         ({"sample_weight": [pd.NA] * 60}, "sample_weight must hold numbers"),
+        ({"cv": (np.arange(30), np.arange(30, 60))}, "not a pair"),
+        ({"cv": np.arange(60) % 3}, "PredefinedSplit"),
+        ({"cv": model_selection.KFold}, "cv must be"),
     ],
 )
 def test_errors_name_the_argument(change, message):
@@ -77,7 +81,7 @@ def test_errors_name_the_argument(change, message):
         bv.evaluate(bv.Ridge(), **{"X": X, "y": y, **change})
 
 
-@pytest.mark.parametrize("make", [bv.Ridge, bv.Lasso, bv.DecisionTreeRegressor])
+@pytest.mark.parametrize("make", [bv.Ridge, bv.RidgeCV, bv.DecisionTreeRegressor])
 def test_a_failed_fit_leaves_the_model_as_it_was(make):
     model = make()
     with pytest.raises(ValueError, match="NaN"):
@@ -175,3 +179,23 @@ def test_memory_grows_in_proportion_to_the_targets():
 
     peak(200)  # Loads the kernels.
     assert peak(1600) < 6 * peak(400)
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+@pytest.mark.parametrize(
+    "cv",
+    [
+        model_selection.KFold(3),
+        model_selection.LeaveOneOut(),
+        model_selection.ShuffleSplit(2),
+        [(np.arange(30), np.arange(30, 60))],
+    ],
+)
+def test_a_splitter_may_not_divide_a_group(cv):
+    with pytest.raises(ValueError, match="trains on others of its group"):
+        bv.evaluate(bv.Ridge(), X, y, cv=cv, groups=np.arange(60) % 5)
+
+
+def test_any_splitter_that_keeps_groups_whole_is_accepted():
+    data = make_dataset(X, y, classify=False, groups=np.arange(60) // 10)
+    assert make_plan(model_selection.KFold(3), data).n_splits == 3

@@ -49,12 +49,27 @@ def make_plan(cv: Any, data: Dataset, random_state: Any = 0) -> Plan:
         return k_fold(data, int(cv), as_seed(random_state))
     if isinstance(cv, numbers.Real):
         return holdout(data, float(cv), as_seed(random_state))
-    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+    if isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ValueError(
             "cv must be a number of folds, a holdout fraction, 'loo', 'alo', a splitter or "
             f"pairs of training and test rows (or '.632+', for evaluate and compare), not {cv!r}."
         )
-    return from_splitter(cv, data, as_seed(random_state))
+    plan = from_splitter(cv, data, as_seed(random_state))
+    if data.groups is not None and data.groups.max() + 1 < data.n_rows:
+        _check_keeps_groups(plan, data.groups)
+    return plan
+
+
+def _check_keeps_groups(plan: Plan, groups: Ints) -> None:
+    """Most of scikit-learn's splitters accept groups and ignore them, which leaks."""
+    for number, (train, test) in enumerate(plan.pairs()):
+        is_shared = np.isin(groups[test], groups[train])
+        if is_shared.any():
+            raise ValueError(
+                f"cv: split {number} tests row {test[is_shared.argmax()]} and trains on others of "
+                "its group. Use a number of folds or a splitter such as GroupKFold, or leave out "
+                "groups."
+            )
 
 
 def leave_one_out(n_rows: int, *, approximate: bool = False) -> Plan:
@@ -259,7 +274,14 @@ def batched(pairs: Iterable[Pair], n_rows: int, *, keep_train: bool = False) -> 
     trains: list[Ints] = []
     tests: list[Ints] = []
     held = 0
-    for number, (train, test) in enumerate(pairs):
+    for number, pair in enumerate(pairs):
+        try:
+            train, test = pair
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"cv: item {number} is not a pair of training and test rows. Pass one split as "
+                "[(train, test)], and fold numbers as PredefinedSplit(numbers)."
+            ) from None
         train = _checked_rows(train, n_rows, f"the training set of split {number}")
         test = _checked_rows(test, n_rows, f"the test set of split {number}")
         is_listed = keep_train or not _is_complement(train, test, n_rows)

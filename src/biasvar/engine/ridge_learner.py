@@ -211,8 +211,8 @@ class DualRidgeLearner(Learner):
         predictions = np.empty((len(self.alphas), splits.test.offsets[-1], data.targets.shape[1]))
         solved = np.zeros((len(self.alphas), len(splits)), bool)
         for index in range(len(splits)):
-            weights = np.bincount(splits.train_rows(index), minlength=data.n_rows)
-            weights = weights * data.row_weights
+            counts = np.bincount(splits.train_rows(index), minlength=data.n_rows)
+            weights = data.row_weights * counts
             rows, places = np.flatnonzero(weights), slice(*splits.test.offsets[index : index + 2])
             if len(rows):
                 duals, levels, solved[:, index] = dual.solve(rows, weights[rows], self.alphas)
@@ -256,7 +256,7 @@ def check_remote_shape(data: Dataset) -> None:
 
 
 def _is_penalty(alpha: Any) -> bool:
-    return isinstance(alpha, numbers.Real) and 0 <= alpha < np.inf
+    return isinstance(alpha, numbers.Real) and 0 <= float(alpha) < np.inf
 
 
 def ridge_learner(

@@ -73,7 +73,7 @@ def _squared_terms(batches: Iterable[Floats], truth: Floats) -> tuple[float, flo
         scatter += (gap**2).sum() * rounds * added / (rounds + added)
         rounds += added
         mean += gap * added / rounds
-    bias, variance = np.mean((mean - truth) ** 2), scatter / rounds / len(truth)
+    bias, variance = ((mean - truth) ** 2).mean(), scatter / rounds / len(truth)
     return bias + variance, bias, variance
 
 
