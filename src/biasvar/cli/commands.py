@@ -43,24 +43,38 @@ def _task(options: Namespace, own: dict[str, Any]) -> str | None:
     return next(iter(tasks.values()), None)
 
 
+def _keywords(options: Namespace, models: dict[str, Any], problem: Problem) -> dict[str, Any]:
+    given = {name: getattr(options, name, None) for name in ("cv", "metric", "loss")}
+    keywords = {name: value for name, value in given.items() if value is not None}
+    if getattr(options, "positive", None) is not None:
+        keywords["pos_label"] = problem.label(options.positive)
+    gives_chances = all(hasattr(model, "predict_proba") for model in models.values())
+    if options.command == "diagnose" and problem.classify and not gives_chances:
+        keywords.setdefault("loss", "zero_one")  # Models set side by side need one loss.
+    return keywords | {
+        "groups": problem.groups,
+        "n_jobs": options.jobs,
+        "random_state": options.seed,
+    }
+
+
 def _ask(
     options: Namespace, models: dict[str, Any], problem: Problem, terminal: Terminal
 ) -> dict[str, Result]:
+    keywords = _keywords(options, models, problem)
     models, X = catalogue.on_table(models, problem.X)
-    given = {name: getattr(options, name, None) for name in ("cv", "metric", "loss")}
-    keywords = {name: value for name, value in given.items() if value is not None}
-    keywords |= {"groups": problem.groups, "n_jobs": options.jobs, "random_state": options.seed}
-    if getattr(options, "positive", None) is not None:
-        keywords["pos_label"] = problem.label(options.positive)
-    if options.command == "diagnose" and problem.classify:
-        # Models that are set side by side need one loss, and the default needs probabilities.
-        gives_chances = all(hasattr(model, "predict_proba") for model in models.values())
-        keywords.setdefault("loss", "squared" if gives_chances else "zero_one")
+    subjects = {"": models} if options.command == "compare" else models
     question = getattr(biasvar, options.command)
+    # Each answer is worked out only when it is asked for, so that it can be shown at once.
+    answers = (question(subject, X, problem.y, **keywords) for subject in subjects.values())
+    if options.command == "diagnose" and "loss" not in keywords:
+        from biasvar.questions.diagnose import diagnose_each  # It fits the references once.
+
+        answers = (found for _, found in diagnose_each(models, X, problem.y, **keywords))
     results = {}
-    for name, subject in ({"": models} if options.command == "compare" else models).items():
+    for name in subjects:
         with terminal.working(f"{options.command} {name}"):
-            results[name] = question(subject, X, problem.y, **keywords)
+            results[name] = next(answers)
         if not options.json:
             terminal.show(name, results[name].summary())
     return results
