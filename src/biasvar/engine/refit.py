@@ -88,9 +88,9 @@ def fit_rows(model: Any, data: Dataset, rows: Ints, seed: int | None = None) -> 
 def respond(fitted: Any, X: Any, response: Response, classes: np.ndarray | None) -> Floats:
     """Return a fitted model's response as rows × columns, in terms of the data's class list."""
     if response == "predict":
-        values: np.ndarray = np.asarray(fitted.predict(X))
+        values = np.asarray(fitted.predict(X))
         values = values if classes is None else np.searchsorted(classes, values)
-        return values.reshape(len(values), -1)
+        return np.asarray(values, np.float64).reshape(len(values), -1)
     if classes is None:
         raise ValueError(f"This needs a classifier, and {type(fitted).__name__} is not one.")
     if response == "score" and hasattr(fitted, "decision_function"):
