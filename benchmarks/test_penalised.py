@@ -90,12 +90,20 @@ def test_l1_logistic_fit(race):
     )
 
 
-@pytest.mark.parametrize("correlation", [0.0, 0.5])
 @pytest.mark.parametrize(
-    ("n", "p", "eps", "target"), [(100_000, 50, 1e-3, 10), (500, 5000, 1e-2, 2)]
+    ("n", "p", "correlation", "eps", "target"),
+    [
+        (100_000, 50, 0.0, 1e-3, 10),
+        (100_000, 50, 0.5, 1e-3, 10),
+        (500, 5000, 0.0, 1e-2, 2),
+        (200, 1000, 0.5, 1e-2, 2),  # At 500×5,000 the peer is too slow to repeat.
+    ],
 )
 def test_lasso_cv(race, n, p, eps, target, correlation):
     X, y = regression(n, p, correlation)
+    if p > n:  # A lasso suits wide data only when few columns matter.
+        rng = np.random.default_rng(1)
+        y = X[:, :20] @ rng.normal(size=20) + rng.normal(size=n)
 
     def theirs(n_jobs):
         return linear_model.LassoCV(eps=eps, n_jobs=n_jobs).fit(X, y)

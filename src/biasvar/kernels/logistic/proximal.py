@@ -47,8 +47,6 @@ from biasvar.kernels.vectors import add_scaled
 
 # Early approximations are not worth solving well, so the sweeps double from round to round.
 _FIRST_SWEEPS, _MAX_SWEEPS = 6, 500
-# No tail of the loss takes more rounds to cross, so later drift is only rounding error.
-_TAIL_ROUNDS = 60
 
 
 @helper
@@ -133,7 +131,6 @@ def _fit(index: int, team: Team, data: Labelled, XT: Any, fits: Fits, schedule: 
         first = first or decrement
         is_small = decrement <= schedule.tol * min(first, 1.0)
         change = drift(search) if number else math.inf
-        change = min(change, STEADY) if number >= _TAIL_ROUNDS else change
         is_solved = inner <= CLOSE or sweeps == _MAX_SWEEPS
         if is_solved and (decrement <= NEGLIGIBLE or change <= (STEADY if is_small else STILL)):
             add_scaled(search.theta, 1.0, search.direction)
