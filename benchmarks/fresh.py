@@ -125,8 +125,10 @@ class Case:
         if self.family.name == "RandomForest*":
             settings["n_jobs"] = -1
         models = {"scikit-learn": getattr(self.family.module, self.name)(**settings)}
+        # With more columns than training rows, its least squares is not the least-norm one.
+        is_other_answer = self.name == "LinearRegression" and 6 * self.X.shape[1] > len(self.y)
         for module in (sklearnex.linear_model, sklearnex.ensemble):
-            if hasattr(module, self.name):
+            if hasattr(module, self.name) and not is_other_answer:
                 models["scikit-learn-intelex"] = getattr(module, self.name)(**settings)
         if self.family.name == "HistGradientBoosting*" and not self.is_scaled:
             kind = lightgbm.LGBMClassifier if self.is_classes else lightgbm.LGBMRegressor

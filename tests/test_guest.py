@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numba
 import pytest
+from threadpoolctl import threadpool_limits
 
 import biasvar as bv
 from biasvar.kernels import threads
@@ -83,6 +84,13 @@ def test_thread_limits_are_honoured(monkeypatch):
         assert largest_team(n_jobs=2) == 1
     finally:
         numba.set_num_threads(numba.config.NUMBA_NUM_THREADS)
+
+
+@pytest.mark.parametrize("seconds", [0.0, 0.01, 1.0])
+def test_blas_has_one_thread_inside_a_kernel_even_under_the_hosts_own_limit(seconds):
+    with threadpool_limits(2, user_api="blas"):
+        inside = threads.run(lambda team: host.blas_threads(), seconds=seconds)
+        assert (set(inside), set(host.blas_threads())) == ({1}, {2})
 
 
 @helper

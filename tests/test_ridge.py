@@ -147,6 +147,15 @@ def test_large_sparse_table_is_solved_without_a_dense_copy(alpha):
     assert_allclose(bv.Ridge(alpha).fit(X, y, weights).coef_, dense.coef_, atol=1e-6)
 
 
+def test_frames_must_keep_their_column_names():
+    X, y = draw(20, 3)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    model = bv.Ridge().fit(frame, y)
+    assert list(model.feature_names_in_) == list("abc")
+    with pytest.raises(ValueError, match="feature names should match"):
+        model.predict(frame[list("cba")])
+
+
 def test_each_target_can_have_its_own_penalty():
     X, y = draw(30, 4, targets=(2,))
     expected = linear_model.Ridge([0.1, 30]).fit(X, y)

@@ -86,7 +86,7 @@ class MomentsLearner(Learner):
             is_whole = len(splits) <= self._batch
             yield splits if is_whole else splits.select(slice(start, start + self._batch))
 
-    def _fit(self, moments: Moments) -> LinearFits:
+    def fit_moments(self, moments: Moments) -> LinearFits:
         p = self.n_columns
         if not np.isfinite(moments.offset).all():
             check_finite("X", self.data.matrix)
@@ -99,7 +99,7 @@ class MomentsLearner(Learner):
         return LinearFits(mean[:, :p], coefs, levels, solved & (moments.weight > 0)[:, None])
 
     def fit_splits(self, splits: Splits) -> LinearFits:
-        return self._fit(training_moments(self.data, splits))
+        return self.fit_moments(training_moments(self.data, splits))
 
     def _predictions(self, splits: Splits, fits: LinearFits) -> Floats:
         count, n_models, k, p = fits.coefs.shape
@@ -152,6 +152,6 @@ class MomentsLearner(Learner):
         errors = []
         for batch in self._batches(splits):
             train, test = training_and_test_moments(self.data, batch)
-            fits = self._fit(train)
+            fits = self.fit_moments(train)
             errors.append([self._errors(fits, side) for side in (test, train)[: 1 + with_train]])
         return np.concatenate(errors, axis=1).swapaxes(1, 2)

@@ -77,14 +77,19 @@ class Estimator(BaseEstimator):
         if is_plain and "feature_names_in_" not in vars(self) and reset:
             self.n_features_in_ = X.shape[1]
         elif not is_plain or "feature_names_in_" in vars(self) or X.shape[1] != self.n_features_in_:
-            X = validate_data(
+            # A frame of numbers needs only its names checked, not each column's type again.
+            numbers = numeric_matrix(X) if hasattr(X, "iloc") and X.ndim == 2 and X.size else None
+            is_converted = isinstance(numbers, np.ndarray)
+            checked = validate_data(
                 self,
                 X,
                 reset=reset,
+                skip_check_array=is_converted,
                 accept_sparse="csr" if self._accepts_sparse else False,
                 dtype=(np.float64, np.float32),
                 ensure_all_finite=False,
             )
+            X = numbers if is_converted else checked
         matrix = numeric_matrix(X)
         if finite:
             check_finite("X", matrix, allow_nan=self._accepts_nan)

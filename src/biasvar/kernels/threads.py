@@ -126,6 +126,7 @@ def _call(kernel: Callable[..., Result], team: Team, args: tuple[Any, ...]) -> R
             _parallel_lock.release()
 
 
+@single_blas_thread  # Also from here, as only this thread may be allowed to set the limit.
 def _call_watched(kernel: Callable[..., Result], size: int, args: tuple[Any, ...]) -> Result:
     stop_flag = ctypes.c_int64(0)
     outcome: Future[Result] = Future()

@@ -14,7 +14,6 @@ from biasvar.engine.moments_route import MomentsLearner, standard_scales
 from biasvar.engine.refit import fit_rows
 from biasvar.engine.routes import find_families
 from biasvar.engine.split_moments import moments_of_sets
-from biasvar.engine.splits import Splits
 from biasvar.inputs import count_rows
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import RowSets, rows_of, select_sets
@@ -98,12 +97,12 @@ class Coefficients(Statistic):
     @np.errstate(all="ignore")
     def _from_moments(self, learner: MomentsLearner, sets: RowSets) -> Floats:
         """Return sets × outputs × terms, with NaN where the model must be refitted."""
-        fits = learner.fit_splits(Splits(self.n_rows, sets, sets))
+        moments = moments_of_sets(learner.data, sets)
+        fits = learner.fit_moments(moments)
         coefs, intercepts = fits.coefs[:, 0], fits.levels[:, 0]
         if not learner.scaling.centre:
             intercepts = intercepts - (coefs * fits.centres[:, None]).sum(axis=2)
         if learner.scaling.scale:  # The model's own coefficients are for the scaled columns.
-            moments = moments_of_sets(learner.data, sets)
             coefs = coefs * standard_scales(moments, learner.n_columns)[:, None]
         if learner.fit_intercept:
             coefs = np.concatenate([intercepts[..., None], coefs], axis=2)
