@@ -7,7 +7,7 @@ import pytest
 
 from tests.conftest import reference_data  # noqa: F401  (shared fixture)
 
-SECONDS_PER_SIDE = 0.6
+SECONDS_PER_SIDE = 0.4
 MAX_ROUNDS = 200
 # Idle BLAS and OpenMP threads spin for a while, which would slow whoever runs next.
 SETTLE_SECONDS = 0.15
@@ -27,7 +27,7 @@ def _best_time(call):
     """Return the answer and the best warm time. A call of several seconds is run once."""
     time.sleep(SETTLE_SECONDS)
     answer, first = _timed(call)
-    repeats = 0 if first > 3 else _rounds(first)
+    repeats = 0 if first > 3 else 1 if first > 0.5 else _rounds(first)
     return answer, min([first, *(_timed(call)[1] for _ in range(repeats))])
 
 

@@ -1,5 +1,6 @@
 """Start-up, interruption, memory and scale-out."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from distributed import Client
 
 import biasvar as bv
+from benchmarks.cases import shape_name
 from tests.guests import host
 from tests.test_dask import local_cluster
 
@@ -21,14 +23,16 @@ X = numpy.random.default_rng(0).normal(size=(100_000, 20))
 biasvar.cross_val_score(sklearn.linear_model.Ridge(), X, X[:, 0] + X[:, 1] ** 2, cv=10)
 """
 GROWTH = """
-import numpy, resource, sys, biasvar as bv
+import numpy, resource, sys, time, biasvar as bv
 X = numpy.random.default_rng(0).standard_normal(({n}, {p}))
 y = X[:, 0] + X[:, 1] ** 2
 def job(X, y):
     {job}
-job(X[:30_000], y[:30_000])
+job(X[:20_000], y[:20_000])
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+start = time.perf_counter()
 job(X, y)
+print(time.perf_counter() - start)
 grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
 print(100 * grown * (1 if sys.platform == "darwin" else 1024) / X.nbytes)
 """
@@ -44,6 +48,12 @@ def seconds(*arguments, **environment):
     start = time.perf_counter()
     python(*arguments, **environment)
     return time.perf_counter() - start
+
+
+@functools.cache
+def seconds_and_growth(n, p, job):
+    """Return a job's time, and its peak memory beyond the input in percent of X, in a new process."""
+    return list(map(float, python("-c", GROWTH.format(n=n, p=p, job=job)).stdout.split()))
 
 
 @pytest.fixture(scope="module")
@@ -95,9 +105,35 @@ def test_interrupt(figure):
 )
 def test_memory(figure, name, job):
     def measure():
-        return float(python("-c", GROWTH.format(n=2_000_000, p=50, job=job)).stdout)
+        return seconds_and_growth(2_000_000, 50, job)[1]
 
     figure(f"Peak memory of {name}", "2,000,000×50", measure, "% of X, beyond the input", 25)
+
+
+TEN_TIMES = {
+    "ridge, 10-fold": (200_000, 400, "bv.cross_val_score(bv.Ridge(), X, y, cv=10)"),
+    "ridge, learning curve": (1_000_000, 50, "bv.learning_curve(bv.Ridge(), X, y)"),
+    "`LassoCV`": (1_000_000, 50, "bv.LassoCV().fit(X, y)"),
+    "logistic, 10-fold": (
+        1_000_000,
+        50,
+        "bv.cross_val_score(bv.LogisticRegression(), X, y > 1, cv=10)",
+    ),
+    "SGD, 5 epochs": (10_000_000, 20, "bv.SGDRegressor(max_iter=5, tol=None).fit(X, y)"),
+    "forest, 50 trees": (200_000, 20, "bv.RandomForestRegressor(50).fit(X, y)"),
+    "boosting": (1_000_000, 20, "bv.HistGradientBoostingRegressor(early_stopping=False).fit(X, y)"),
+    "ROC AUC": (10_000_000, 2, "bv.metrics.roc_auc_score(y > 1, X[:, 0])"),
+}
+
+
+@pytest.mark.parametrize(
+    ("place", "unit"), [(0, "s"), (1, "% of X, beyond the input")], ids=["time", "memory"]
+)
+@pytest.mark.parametrize("name", TEN_TIMES)
+def test_ten_times_the_size(figure, name, place, unit):
+    n, p, job = TEN_TIMES[name]
+    what = f"{'Peak memory' if place else 'Time'} at ten times the size: {name}"
+    figure(what, shape_name(n, p), lambda: seconds_and_growth(n, p, job)[place], unit)
 
 
 @pytest.mark.parametrize("cv", [10, "loo"])

@@ -157,6 +157,59 @@ def test_estimator(race, random, family, method):
     )
 
 
+@pytest.mark.parametrize("shape", [(2_000_000, 1), (300, 5_000)], ids=["tallest", "widest"])
+def test_extreme_shapes(race, shape):
+    X, y = regression(*shape)
+    ours = functools.partial(bv.cross_val_score, bv.Ridge(), X, y)
+    theirs = functools.partial(model_selection.cross_val_score, linear_model.Ridge(), X, y)
+    peers = {"scikit-learn": on_one_and_all_cores(theirs)}
+    race("`cross_val_score` of `Ridge`", shape_name(*shape), ours, peers, {"scikit-learn": 2})
+
+
+@pytest.mark.parametrize("family", [FAMILIES[0], FAMILIES[2]], ids=["RidgeCV", "LassoCV"])
+def test_chosen_penalty(race, random, family):
+    case, name = draw_case(random, family, 30, []), f"{family.name}CV"
+    y = case.y.reshape(len(case.y), -1)[:, 0]
+    ours, theirs = (
+        functools.partial(getattr(module, name)().fit, case.X, y, **case.weights)
+        for module in (bv, linear_model)
+    )
+
+    def agree(first, second):
+        assert first.score(case.X, y) == pytest.approx(second.score(case.X, y), abs=0.01)
+
+    words = [word for word in case.words if word != "pipeline" and "targets" not in word]
+    race(
+        f"`{name}.fit`",
+        ", ".join(words),
+        ours,
+        {"scikit-learn": theirs},
+        {"scikit-learn": 1},
+        agree,
+    )
+
+
+def test_compare(race, random):
+    shape = log_uniform(random, ROWS[0], 10_000), log_uniform(random, 1, 100)
+    X, y = regression(*shape)
+    cv = model_selection.RepeatedKFold(n_splits=10, n_repeats=3, random_state=0)
+
+    def models(module):
+        return {"ridge": module.Ridge(), "lasso": module.Lasso(0.5)}
+
+    def theirs(n_jobs):
+        score = functools.partial(model_selection.cross_val_score, X=X, y=y, cv=cv, n_jobs=n_jobs)
+        means = {name: score(model).mean() for name, model in models(linear_model).items()}
+        return max(means, key=means.get)
+
+    def ours():
+        return bv.compare(models(bv), X, y, cv=cv).best
+
+    peers = {"scikit-learn": on_one_and_all_cores(theirs)}
+    job = "`compare` of ridge and lasso"
+    race(job, shape_name(*shape), ours, peers, {"scikit-learn": 2}, np.testing.assert_equal)
+
+
 @pytest.mark.parametrize("job", ["cross_val_score", "evaluate"])
 @pytest.mark.parametrize(
     "model",

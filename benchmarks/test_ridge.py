@@ -1,6 +1,7 @@
 """Least squares and ridge through the drop-ins."""
 
 import functools
+import timeit
 
 import mlxtend.evaluate
 import numpy as np
@@ -12,6 +13,9 @@ from sklearn.preprocessing import StandardScaler
 
 import biasvar as bv
 from benchmarks.cases import on_one_and_all_cores, regression, shape_name
+from biasvar.kernels.scatter import total_moments
+from biasvar.kernels.table import NO_WEIGHTS, as_table
+from biasvar.kernels.threads import thread_limit
 
 SMALL, TALL, BROAD = (500, 10), (100_000, 50), (20_000, 400)
 shapes = pytest.mark.parametrize("shape", [SMALL, TALL, BROAD], ids=lambda s: f"{s[0]}x{s[1]}")
@@ -107,3 +111,32 @@ def test_bias_variance_decomp(race, shape, scaled):
     peers = {"mlxtend": lambda: terms(mlxtend.evaluate)}
     job = "`bias_variance_decomp`, ridge, 200 rounds"
     race(job, case_name(shape, scaled), lambda: terms(bv), peers, {"mlxtend": 10})
+
+
+def best_seconds(call):
+    return min(timeit.repeat(call, number=1, repeat=8))
+
+
+@pytest.mark.parametrize("shape", [TALL, BROAD], ids=lambda s: f"{s[0]}x{s[1]}")
+@pytest.mark.parametrize("against", ["BLAS", "one core"])
+def test_moment_kernel_limits(figure, shape, against):
+    X, y = regression(*shape)
+    square = np.random.default_rng(0).random((1200, 1200))
+
+    def moments():
+        return total_moments(as_table(X), y[:, None], NO_WEIGHTS)
+
+    def share_of_blas():
+        ours = len(X) * (shape[1] + 1) * (shape[1] + 2) / best_seconds(moments)
+        return 100 * ours / (2 * len(square) ** 3 / best_seconds(lambda: square @ square))
+
+    def gain():
+        with thread_limit(1):
+            alone = best_seconds(moments)
+        return alone / best_seconds(moments)
+
+    if against == "BLAS":
+        unit = "% of a large matrix product's rate"
+        figure("Moment kernel, all cores", shape_name(*shape), share_of_blas, unit)
+    else:
+        figure("Moment kernel, gain over one core", shape_name(*shape), gain, "times")

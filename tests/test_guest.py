@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
+from sklearn.base import clone, is_classifier
 from threadpoolctl import threadpool_limits
 
 import biasvar as bv
@@ -117,6 +119,33 @@ def test_progress_counts_up_to_the_total(model):
     with bv.progress(lambda done, total: reports.append((done, total))):
         bv.evaluate(model, host.X, host.y, cv=4)
     assert reports == sorted(reports) and reports[-1] == (4, 4)
+
+
+@pytest.mark.parametrize(
+    ("model", "other_settings"),
+    [
+        (bv.Ridge(), {"alpha": 3, "fit_intercept": False}),
+        (bv.Lasso(0.1), {"alpha": 1, "tol": 1e-6}),
+        (bv.LogisticRegression(), {"C": 2, "fit_intercept": False}),
+        (bv.SGDRegressor(), {"loss": "huber", "penalty": "l1", "learning_rate": "adagrad"}),
+        (bv.RandomForestRegressor(2), {"max_depth": 3, "max_features": 0.5}),
+        (bv.HistGradientBoostingRegressor(max_iter=2), {"learning_rate": 1, "max_depth": 2}),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_new_types_layouts_and_settings_need_no_new_kernel(model, other_settings):
+    def kernel_count():
+        modules = [m for name, m in list(sys.modules.items()) if name.startswith("biasvar.")]
+        kernels = {k for m in modules for k in vars(m).values() if numba.extending.is_jitted(k)}
+        return sum(len(kernel.signatures) for kernel in kernels)
+
+    X, y = host.X, host.LABELS if is_classifier(model) else host.y
+    bv.evaluate(model, X, y, cv=2)
+    before = kernel_count()
+    for variant in (X.astype(np.float32), np.asfortranarray(X), X[:, ::2], X.astype(int)):
+        bv.evaluate(model, variant, y, cv=2)
+    bv.evaluate(clone(model).set_params(**other_settings), X, y, cv=2, sample_weight=host.y**2)
+    assert 0 < before == kernel_count()
 
 
 @pytest.fixture
