@@ -52,7 +52,7 @@ def seconds(*arguments, **environment):
 
 @functools.cache
 def seconds_and_growth(n, p, job):
-    """Return a job's time, and its peak memory beyond the input in percent of X, in a new process."""
+    """Return a job's time in a new process, and its peak memory beyond X in percent of X."""
     return list(map(float, python("-c", GROWTH.format(n=n, p=p, job=job)).stdout.split()))
 
 

@@ -1,4 +1,4 @@
-"""The manual's code and the examples run, and what the manual says they print is what they print."""
+"""The manual's code and the examples run, and print what the manual says they print."""
 
 import contextlib
 import io

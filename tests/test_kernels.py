@@ -134,5 +134,5 @@ def test_outside_cython_module_cimports_the_kernel(tmp_path):
     )
     (tmp_path / "setup.py").write_text(build)
     run_python("setup.py", "build_ext", "--inplace", folder=tmp_path)
-    call = "import numpy, outside; print(outside.mean_and_scatter(numpy.arange(9.), numpy.arange(2, 5)))"
+    call = "from numpy import r_; import outside; print(outside.mean_and_scatter(r_[:9.], r_[2:5]))"
     assert run_python("-c", call, folder=tmp_path).strip() == "(3.0, 2.0)"

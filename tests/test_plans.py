@@ -51,7 +51,7 @@ def test_plain_plans_are_scikit_learns(n, folds, seed):
 def test_rows_sorted_by_class_are_stratified(counts, folds, seed):
     labels = np.repeat(np.arange(len(counts)), counts)
     tests = held_out(plans.make_plan(folds, dataset(len(labels), labels=labels), seed))
-    assert sorted(sum(tests, [])) == list(range(len(labels)))
+    assert sorted(np.concatenate(tests)) == list(range(len(labels)))
     assert np.ptp([np.bincount(labels[test]) for test in tests], axis=0).max() <= 1
     assert np.ptp(list(map(len, tests))) <= 1
 

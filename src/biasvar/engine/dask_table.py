@@ -47,7 +47,7 @@ class DaskTable(RemoteTable):
         return list(map(slice, self.bounds[:-1], self.bounds[1:]))
 
     def tasks(self, function: Callable[..., Any], arguments: list[tuple | None]) -> list[Any]:
-        """Return a lazy `function(chunk, *arguments)` for each chunk that has rows and arguments."""
+        """Return a lazy `function(chunk, *arguments)` for each chunk with rows and arguments."""
         each = zip(self.array.to_delayed().ravel(), self.spans, arguments, strict=True)
         return [
             dask.delayed(

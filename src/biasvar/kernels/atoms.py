@@ -15,8 +15,8 @@ def find_atoms(
 ) -> tuple[int, Ints, Ints, Floats]:
     """Group rows into atoms: rows that occur equally often in each of `sets[first:stop]`.
 
-    Sets are added while there are at most `budget` atoms, or while each adds few. Return `stop`, the rows atom after atom,
-    each atom's bounds in those rows, and the counts, as sets × atoms.
+    Sets are added while there are at most `budget` atoms, or while each adds few. Return `stop`,
+    the rows atom after atom, each atom's bounds in those rows, and the counts, as sets × atoms.
 
     Each row walks down a tree, taking one step for each time that it occurs in a set.
     """

@@ -1,4 +1,4 @@
-"""The draws of NumPy's `RandomState.randint`, several times faster, for matching other libraries."""
+"""The draws of NumPy's `RandomState.randint`, compiled, for matching other libraries."""
 
 from typing import Any
 

@@ -98,7 +98,7 @@ def leave_out_all(
 def leave_rows_out(
     X: Table, y: Floats, weights: Floats, solved: Bools, fit: Smoother, min_slack: float, keep: bool
 ) -> LeftOut:
-    """Leave out each row. It stays `solved` if 1 - h > min_slack; `keep` asks for the rows' values."""
+    """Leave out each row. It stays `solved` if 1 - h > min_slack. `keep` asks for its values."""
     n, (rank, p), outputs = X.n_rows, fit.basis.shape, len(fit.coefs)
     errors = np.zeros((-(-n // TASK_ROWS), outputs))
     out = LeftOut(np.empty(n * keep), np.empty((outputs, n * keep)), errors, solved.copy())
