@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 import biasvar as bv
@@ -15,10 +16,54 @@ from tests.test_sgd import IN_ORDER, LOSSES, assert_same_fit, model_and_problem,
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 def test_features_of_scale_1000_name_the_cause_and_the_cure(loss, layout):
     model, X, y = model_and_problem(loss, random_state=0)
+    if is_classifier(model):
+        model.set_params(learning_rate="constant", eta0=1)
     with pytest.raises(ValueError, match=r"diverged.*scale of X.*standardize=True"):
         model.fit(layout(X * 1000), y)
     model.set_params(standardize=True, tol=None).fit(layout(X * 1000), y)
     assert model.score(X * 1000, y) > 0.8
+
+
+@pytest.mark.parametrize("loss", ["hinge", "log_loss"])
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_the_optimal_schedule_adapts_to_features_of_scale_1000(loss, layout, fit_intercept):
+    model, X, y = model_and_problem(loss, random_state=0, fit_intercept=fit_intercept)
+    model.fit(layout(X * 1000), y)
+    assert model.score(X * 1000, y) > 0.7
+    assert np.abs(model.coef_).max() < 1
+
+
+@pytest.mark.filterwarnings("ignore:Descent ended")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_default_classifier_fits_unscaled_wine(seed):
+    X, y = load_wine(return_X_y=True)
+    assert bv.SGDClassifier(random_state=seed).fit(X, y).score(X, y) > 0.5
+
+
+def test_partial_fit_carries_a_classifier_through_its_first_long_steps():
+    X, y = load_breast_cancer(return_X_y=True)
+    model = bv.SGDClassifier(random_state=0)
+    with pytest.warns(ConvergenceWarning, match="steps are too long"):
+        for rows in np.random.default_rng(0).integers(len(y), size=(300, 50)):
+            model.partial_fit(X[rows], y[rows], classes=[0, 1])
+    assert model.score(X, y) > 0.7
+
+
+@pytest.mark.parametrize("model", [bv.SGDClassifier, bv.LogisticRegression])
+@pytest.mark.parametrize(
+    ("weights", "message"), [({0: 0, 1: 0}, "weight of zero"), ({"1": 2}, "'1', which is not")]
+)
+def test_unusable_class_weights_are_named(model, weights, message):
+    with pytest.raises(ValueError, match=message):
+        model(class_weight=weights).fit(*problem(classes=2))
+
+
+@pytest.mark.parametrize("model", [bv.SGDClassifier, bv.LogisticRegression])
+def test_a_warning_points_at_the_callers_line(model):
+    with pytest.warns(ConvergenceWarning) as caught:
+        model(max_iter=1, tol=0).fit(*problem(classes=2))
+    assert caught[0].filename == __file__
 
 
 def test_a_classifier_that_bounces_on_large_features_says_so():

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from biasvar.engine.class_scores import probabilities
 from biasvar.engine.dataset import Dataset
-from biasvar.engine.logistic_fits import LogisticSolver, as_labelled, probabilities
+from biasvar.engine.logistic_fits import LogisticSolver, as_labelled
 from biasvar.engine.moments_route import standard_scales
 from biasvar.inputs import check_fits
 from biasvar.kernels import threads

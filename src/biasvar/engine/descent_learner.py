@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from biasvar.engine.descents import Trainer, class_codes, class_probabilities
+from biasvar.engine.class_scores import class_responses, one_against_rest_probabilities
+from biasvar.engine.descents import Trainer
 from biasvar.engine.learner import Answers, Learner, Response
 from biasvar.engine.refit import unanswered
 from biasvar.engine.splits import Splits
@@ -35,7 +36,7 @@ def warn_unless_settled(statuses: Ints, stopping: Stopping) -> None:
         )
     else:
         return
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
 class DescentLearner(Learner):
@@ -59,10 +60,10 @@ class DescentLearner(Learner):
         except ValueError:  # Such as too few rows for early stopping. `fit` will say so.
             return unanswered(len(chosen), trainer.data, splits, responses)
         raw, solved = (np.concatenate(side, axis=1)[chosen] for side in zip(*parts, strict=True))
+        if trainer.data.classes is None:
+            return Answers({"predict": raw}, solved)
         with np.errstate(all="ignore"):  # Descents that diverged are refitted.
-            return Answers(
-                {response: self._respond(raw, response) for response in responses}, solved
-            )
+            return Answers(class_responses(raw, responses, one_against_rest_probabilities), solved)
 
     def _can_give(self, response: Response) -> bool:
         if response == "proba":
@@ -83,10 +84,3 @@ class DescentLearner(Learner):
         if shape[2] == 1:  # A sweep over max_iter stops short on purpose.
             warn_unless_settled(records.statuses, stopping)
         return raw, records.statuses.reshape(shape).max(axis=1).T < DIVERGED
-
-    def _respond(self, raw: Floats, response: Response) -> Floats:
-        if response == "proba":
-            return class_probabilities(raw)
-        if response == "score" or self._trainer.data.classes is None:
-            return raw
-        return class_codes(raw)[..., None].astype(np.float64)

@@ -1,11 +1,10 @@
 """Sets up and runs descents. One fit, a batch of resamples and a grid of rates all come here."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_expit, softmax
-from sklearn.utils.class_weight import compute_class_weight
 
+from biasvar.engine.class_weights import balanced_weights
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Scaling
 from biasvar.engine.plans import shuffled_order
@@ -30,19 +29,7 @@ class Settings(NamedTuple):
     shuffle: bool
     validation_fraction: float | None
     scaling: Scaling | None
-    class_weight: Any
-
-
-def class_probabilities(raw: Floats) -> Floats:
-    """Turn one-against-the-rest log odds, in the last axis, into probabilities that sum to 1."""
-    if raw.shape[-1] == 1:
-        return expit(raw * [-1.0, 1.0])
-    return softmax(log_expit(raw), axis=-1)
-
-
-def class_codes(raw: Floats) -> Ints:
-    """Return the winning class of the scores in the last axis."""
-    return (raw[..., 0] > 0).astype(np.int64) if raw.shape[-1] == 1 else raw.argmax(axis=-1)
+    class_weights: Floats | None  # One for each class, or None to balance each resample's classes.
 
 
 class Trainer:
@@ -62,6 +49,13 @@ class Trainer:
     def whole(self, seed: int) -> Resamples:
         """Return the one resample that trains on every row."""
         return self.resamples(repeat_set(np.arange(self.data.n_rows), 1), np.array([seed]))
+
+    def squared_row_length(self) -> float:
+        """Return the mean of ‖x‖² + 1, about the columns' means if there is an intercept."""
+        measured = Trainer(self.data, self.settings._replace(scaling=Scaling(True, True))).whole(0)
+        offsets = 0.0 if self.settings.method.fit_intercept else measured.centres
+        with np.errstate(all="ignore"):
+            return float((measured.factors**-2.0 + offsets**2).sum()) + 1.0
 
     def resamples(self, sets: RowSets, seeds: Ints) -> Resamples:
         """Drop rows of weight 0, measure the columns, and set aside rows for early stopping."""
@@ -106,16 +100,13 @@ class Trainer:
 
     def _class_weights(self, resamples: Resamples) -> Floats:
         """Return resamples × classes."""
-        wanted, classes = self.settings.class_weight, np.asarray(self.data.classes)
-        weights = np.ones((len(resamples.seeds), len(classes)))
-        if wanted == "balanced":
-            for index in range(len(weights)):
-                sides = rows_of(resamples.train, index), rows_of(resamples.validation, index)
-                counts = np.bincount(self.data.codes[np.concatenate(sides)], minlength=len(classes))
-                weights[index] = counts.mean() / np.maximum(counts, 1)
-        elif wanted is not None:
-            weights[:] = compute_class_weight(wanted, classes=classes, y=classes)
-        return weights
+        if self.settings.class_weights is not None:
+            return np.tile(self.settings.class_weights, (len(resamples.seeds), 1))
+        counts = np.empty((len(resamples.seeds), len(np.asarray(self.data.classes))))
+        for index, own in enumerate(counts):
+            sides = rows_of(resamples.train, index), rows_of(resamples.validation, index)
+            own[:] = np.bincount(self.data.codes[np.concatenate(sides)], minlength=len(own))
+        return balanced_weights(counts)
 
     def descents(self, resamples: Resamples, rates: Floats | None = None) -> Descents:
         """Return descents from zero weights, in the order of resamples × rates × outputs."""

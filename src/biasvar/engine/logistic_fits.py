@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import softmax
 
 from biasvar._lazy import cached_property
+from biasvar.engine.class_weights import balanced_weights
 from biasvar.engine.dataset import Dataset
 from biasvar.inputs import memory_bytes
 from biasvar.kernels import threads
@@ -44,15 +44,6 @@ class Training(NamedTuple):
     sets: RowSets
     class_weights: Floats  # Sets × classes.
     scales: Floats  # Sets × columns. A penalty applies to coef × scale.
-
-
-def probabilities(raw: Floats) -> Floats:
-    """Turn the scores in the last axis into a probability for each class."""
-    if raw.shape[-1] > 1:
-        return softmax(raw, axis=-1)
-    odds = np.exp(np.clip(raw, -700.0, 700.0))
-    first = 1.0 / (1.0 + odds)
-    return np.concatenate([first, odds * first], axis=-1)
 
 
 def as_labelled(X: Any, codes: Ints, n_scores: int, fit_intercept: bool) -> Labelled:
@@ -114,8 +105,7 @@ class LogisticSolver:
     def training(self, sets: RowSets) -> Training:
         count, class_weights = len(sets.starts), self.settings.class_weights
         if class_weights is None:
-            totals = self.class_totals(sets)
-            class_weights = totals.mean(axis=1, keepdims=True) / np.where(totals, totals, np.inf)
+            class_weights = balanced_weights(self.class_totals(sets))
         scales = np.ones((count, self.shape[1] - 1))
         if self.is_scaled:
             arguments = (self.labelled.X, sets, self.data.row_weights, scales.copy(), scales)

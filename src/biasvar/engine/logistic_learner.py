@@ -1,14 +1,14 @@
 """The `compiled` route for logistic regression."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from biasvar.engine.approximate import logistic_left_out
-from biasvar.engine.descents import class_codes
-from biasvar.engine.learner import Answers, Learner, Predictions, Response
-from biasvar.engine.logistic_fits import LogisticSolver, Training, probabilities
+from biasvar.engine.class_scores import class_responses
+from biasvar.engine.learner import Answers, Learner, Response
+from biasvar.engine.logistic_fits import LogisticSolver, Training
 from biasvar.engine.refit import unanswered
 from biasvar.engine.split_moments import partition
 from biasvar.engine.splits import Splits
@@ -120,15 +120,6 @@ class LogisticLearner(Learner):
     def _can_give(self, responses: Sequence[Response]) -> bool:
         return "score" not in responses or self._solver.n_scores == 1
 
-    @staticmethod
-    def _respond(raw: Floats, responses: Sequence[Response]) -> Predictions:
-        makers: dict[Response, Callable[[Floats], Floats]] = {
-            "proba": probabilities,
-            "score": np.asarray,
-            "predict": lambda raw: class_codes(raw)[..., None].astype(np.float64),
-        }
-        return {response: makers[response](raw) for response in responses}
-
     @np.errstate(all="ignore")
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         if not self._can_give(responses):
@@ -138,7 +129,7 @@ class LogisticLearner(Learner):
         pieces = [splits.select(slice(i, i + step)) for i in range(0, len(splits), step)]
         parts = [self._scores(piece) for piece in pieces]
         raw, solved = (np.concatenate(side, axis=1) for side in zip(*parts, strict=True))
-        return Answers(self._respond(raw, responses), solved)
+        return Answers(class_responses(raw, responses), solved)
 
     @np.errstate(all="ignore")
     def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
@@ -152,4 +143,4 @@ class LogisticLearner(Learner):
             C = float(self._Cs[model])
             if (theta := self._full_fit(C)) is not None:
                 raw[model], solved[model] = logistic_left_out(solver, C, theta)
-        return Answers(self._respond(raw, responses), solved)
+        return Answers(class_responses(raw, responses), solved)

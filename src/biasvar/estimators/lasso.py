@@ -54,7 +54,7 @@ class _CoordinateDescent(LinearRegressor):
                 f"Coordinate descent had not converged after max_iter={self.max_iter} sweeps. "
                 "Raise max_iter, tol or alpha.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
 

@@ -7,24 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_expit, log_softmax
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.class_weight import compute_class_weight
 
+from biasvar.engine.class_scores import probabilities
+from biasvar.engine.class_weights import fixed_weights
 from biasvar.engine.dataset import Dataset
-from biasvar.engine.descents import class_codes
 from biasvar.engine.learner import Learner, Scaling
-from biasvar.engine.logistic_fits import LogisticSettings, LogisticSolver, probabilities
+from biasvar.engine.logistic_fits import LogisticSettings, LogisticSolver
 from biasvar.engine.logistic_learner import LogisticLearner
 from biasvar.engine.magnitudes import check_squares
-from biasvar.estimators.base import Estimator
-from biasvar.inputs import check_choice, check_finite, check_number
+from biasvar.estimators.linear import LinearClassifier
+from biasvar.inputs import check_choice, check_number
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.linear import linear_predictions
 from biasvar.kernels.logistic.search import SEPARATED, UNFINISHED
 
 
-class LogisticRegression(ClassifierMixin, Estimator):
+class LogisticRegression(LinearClassifier):
     """Binary or multinomial logistic regression, by Newton's method.
 
     It minimises C Σ w × log loss + l1_ratio ‖coef‖₁ + (1 − l1_ratio) ‖coef‖² / 2. The intercept
@@ -48,9 +46,6 @@ class LogisticRegression(ClassifierMixin, Estimator):
     """
 
     _shared_parameters = ("C",)
-    _accepts_sparse = True
-    coef_: Floats
-    intercept_: Floats
 
     def __init__(
         self,
@@ -71,17 +66,9 @@ class LogisticRegression(ClassifierMixin, Estimator):
         self.max_iter = max_iter
         self.warm_start = warm_start
 
-    def _class_weights(self, classes: np.ndarray) -> Floats | None:
-        if not isinstance(self.class_weight, dict):
-            check_choice("class_weight, if not a dict,", self.class_weight, (None, "balanced"))
-            return None if self.class_weight else np.ones(len(classes))
-        for label, weight in self.class_weight.items():
-            check_number(f"class_weight[{label!r}]", weight, at_least=0)
-        return np.asarray(compute_class_weight(self.class_weight, classes=classes, y=classes))
-
     def _settings(self, data: Dataset) -> LogisticSettings:
         """Check the parameters, and that there is something to classify."""
-        if not (isinstance(self.C, float) and math.inf == self.C):
+        if not (isinstance(self.C, float | np.floating) and math.inf == self.C):
             check_number("C", self.C, above=0)
         check_number("l1_ratio", self.l1_ratio, at_least=0, at_most=1)
         check_number("tol", self.tol, at_least=0)
@@ -98,7 +85,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
             bool(self.fit_intercept),
             float(self.tol),
             int(self.max_iter),
-            self._class_weights(classes),
+            fixed_weights(self.class_weight, classes),
         )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -132,7 +119,7 @@ class LogisticRegression(ClassifierMixin, Estimator):
             )
         else:
             return
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     @classmethod
     def _learner(
@@ -148,28 +135,11 @@ class LogisticRegression(ClassifierMixin, Estimator):
         solver = LogisticSolver(data, settings, bool(scaling and scaling.scale))
         return LogisticLearner(solver, np.array([model.C for model in models], np.float64))
 
-    def _scores(self, X: Any) -> Floats:
-        X = self._features(X, reset=False, finite=False)
-        raw = linear_predictions(X, self.coef_, self.intercept_)
-        if not np.isfinite(raw.sum()):
-            check_finite("X", X)
-        return raw
-
-    def decision_function(self, X: Any) -> Floats:
-        """Return each row's score for each class, or the log odds of the second of two."""
-        raw = self._scores(X)
-        return raw[:, 0] if raw.shape[1] == 1 else raw
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return each row's likeliest label."""
-        codes = class_codes(self._scores(X))
-        return self.classes_[codes]
-
     def predict_proba(self, X: Any) -> Floats:
         """Return each row's probability of each class."""
-        return probabilities(self._scores(X))
+        return probabilities(self._raw(X))
 
     def predict_log_proba(self, X: Any) -> Floats:
         """Return the logarithm of `predict_proba`, which stays finite for confident rows."""
-        raw = self._scores(X)
+        raw = self._raw(X)
         return log_expit(raw * [-1.0, 1.0]) if raw.shape[1] == 1 else log_softmax(raw, axis=1)

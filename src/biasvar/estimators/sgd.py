@@ -4,10 +4,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from biasvar.engine.descents import class_codes, class_probabilities
+from biasvar.engine.class_scores import one_against_rest_probabilities
+from biasvar.estimators.linear import LinearClassifier
 from biasvar.estimators.sgd_base import BaseSGD
 from biasvar.kernels.arrays import Floats, frozen
 
@@ -108,7 +109,7 @@ def _has_log_loss(model: Any) -> bool:
     return True
 
 
-class SGDClassifier(ClassifierMixin, BaseSGD):
+class SGDClassifier(LinearClassifier, BaseSGD):
     """A linear classifier fitted by gradient descent. Each of many classes is told from the rest.
 
     The parameters and attributes are those of `SGDRegressor` without `epsilon`, and these.
@@ -187,20 +188,10 @@ class SGDClassifier(ClassifierMixin, BaseSGD):
         targets = frozen(recoded[data.codes, None])
         return self._continue(replace(data, targets=targets, classes=known))
 
-    def decision_function(self, X: Any) -> Floats:
-        """Return each row's score for each class, or for the second of two."""
-        raw = self._raw(X)
-        return raw[:, 0] if raw.shape[1] == 1 else raw
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Return each row's label."""
-        codes = class_codes(self._raw(X))
-        return self.classes_[codes]
-
     @available_if(_has_log_loss)
     def predict_proba(self, X: Any) -> Floats:
         """Return each row's probability of each class."""
-        return class_probabilities(self._raw(X))
+        return one_against_rest_probabilities(self._raw(X))
 
     @available_if(_has_log_loss)
     def predict_log_proba(self, X: Any) -> Floats:

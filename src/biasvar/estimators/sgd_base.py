@@ -12,10 +12,12 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.descent_learner import DescentLearner, warn_unless_settled
 from biasvar.engine.descents import Trainer
 from biasvar.engine.learner import Learner, Scaling
-from biasvar.estimators.base import Estimator
+from biasvar.estimators.linear import LinearModel
 from biasvar.estimators.sgd_settings import (
+    attempts,
     checked_settings,
     divergence_message,
+    for_one_batch,
     overshrunk_message,
 )
 from biasvar.inputs import as_seed, check_finite
@@ -30,7 +32,6 @@ from biasvar.kernels.descent.training import (
     Records,
     Resamples,
 )
-from biasvar.kernels.linear import linear_predictions
 from biasvar.kernels.threads import thread_limit
 
 # The last epochs of a converged descent gain less than this share of its first and last losses.
@@ -63,11 +64,10 @@ def _mean_curve(curves: Floats, epochs: np.ndarray) -> list[float]:
     return list((curves[np.arange(len(curves))[:, None], held].sum(axis=0) / len(curves)).tolist())
 
 
-class BaseSGD(Estimator):
+class BaseSGD(LinearModel):
     """The parameters are described in `SGDRegressor`."""
 
     _shared_parameters = ("max_iter",)
-    _accepts_sparse = True
 
     max_iter: int
     tol: float | None
@@ -75,8 +75,6 @@ class BaseSGD(Estimator):
     early_stopping: bool
     warm_start: bool
     random_state: Any
-    coef_: Floats
-    intercept_: Floats
 
     @classmethod
     def _learner(
@@ -113,11 +111,7 @@ class BaseSGD(Estimator):
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
         data = self._training_data(X, y, sample_weight, reset=True)
         settings, seed = checked_settings(self, data, [self.max_iter]), as_seed(self.random_state)
-        attempts = [settings]
-        if settings.method.fit_intercept and not settings.scaling:
-            # Columns far from 0 need tiny steps. Centring them leaves the optimum where it is.
-            attempts.append(settings._replace(scaling=Scaling(centre=True, scale=False)))
-        for attempt in attempts:
+        for attempt in attempts(self, settings, data):
             trainer = Trainer(data, attempt)
             resamples = trainer.whole(seed)
             descents = trainer.descents(resamples)
@@ -139,11 +133,7 @@ class BaseSGD(Estimator):
         """Run one more epoch, on these rows."""
         if self.early_stopping:
             raise ValueError("early_stopping needs all the rows at once: use fit, or turn it off.")
-        settings = checked_settings(self, data, [1])
-        if settings.class_weight == "balanced":
-            raise ValueError(
-                "class_weight='balanced' needs all the rows at once: give partial_fit a dict."
-            )
+        settings = for_one_batch(checked_settings(self, data, [1]))
         last: _Progress | None = getattr(self, "_progress", None)
         if last and sparse.issparse(data.matrix) and last.centres.any():
             data = data.with_features(_with_stored_zeros(data.matrix, np.flatnonzero(last.centres)))
@@ -167,6 +157,8 @@ class BaseSGD(Estimator):
             self.loss_curve_, self.validation_scores_ = [], None
         self.loss_curve_.append(float(records.losses.mean()))
         self.converged_ = False
+        if BOUNCING in records.statuses:
+            warn_unless_settled(records.statuses, settings.stopping)
         return self
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Dataset:
@@ -235,11 +227,6 @@ class BaseSGD(Estimator):
         return np.column_stack([np.atleast_2d(self.coef_), self.intercept_])
 
     def _raw(self, X: Any) -> Floats:
-        """Return rows × outputs."""
-        if not hasattr(self, "coef_"):
+        if not hasattr(self, "coef_"):  # A first `partial_fit` may have failed half way.
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
-        X = self._features(X, reset=False, finite=False)
-        raw = linear_predictions(X, np.atleast_2d(self.coef_), self.intercept_)
-        if not np.isfinite(raw.sum()):
-            check_finite("X", X)
-        return raw
+        return super()._raw(X)

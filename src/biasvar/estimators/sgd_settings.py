@@ -1,14 +1,15 @@
 """Checks the parameters of the SGD estimators, and explains why a descent failed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from biasvar.engine.class_weights import fixed_weights
 from biasvar.engine.dataset import Dataset
-from biasvar.engine.descents import Settings
+from biasvar.engine.descents import Settings, Trainer
 from biasvar.engine.learner import Scaling
 from biasvar.inputs import check_choice, check_number
 from biasvar.kernels.arrays import frozen
@@ -66,16 +67,6 @@ def _stopping(model: Any, max_iters: Sequence[int], growth_limits: tuple[float, 
     )
 
 
-def _class_weight(model: Any) -> Any:
-    weights = getattr(model, "class_weight", None)
-    if isinstance(weights, dict):
-        for label, weight in weights.items():
-            check_number(f"class_weight[{label!r}]", weight, at_least=0)
-    else:
-        check_choice("class_weight, if not a dict,", weights, (None, "balanced"))
-    return weights
-
-
 def checked_settings(
     model: Any, data: Dataset, max_iters: Sequence[int], scaler: Scaling | None = None
 ) -> Settings:
@@ -112,8 +103,38 @@ def checked_settings(
         bool(model.shuffle),
         float(model.validation_fraction) if model.early_stopping else None,
         scaler,
-        _class_weight(model),
+        np.ones(0) if data.classes is None else fixed_weights(model.class_weight, data.classes),
     )
+
+
+def attempts(model: Any, settings: Settings, data: Dataset) -> Iterator[Settings]:
+    """Yield the settings, and then safer ways to the same optimum, in case descent diverges."""
+    yield settings
+    if settings.method.fit_intercept and not settings.scaling:
+        # Columns far from 0 need tiny steps.
+        settings = settings._replace(scaling=Scaling(centre=True, scale=False))
+        yield settings
+    if model.learning_rate == "optimal" and not model.standardize:
+        # That schedule suits rows of length 1, and the user chose no rate: start further along it.
+        rule = settings.method.rule
+        rule = rule._replace(delay=rule.delay * Trainer(data, settings).squared_row_length())
+        if math.isfinite(rule.delay):
+            yield settings._replace(method=settings.method._replace(rule=rule))
+
+
+def for_one_batch(settings: Settings) -> Settings:
+    """Return the settings for `partial_fit`, in which a classifier warns where `fit` would raise.
+
+    Its slope is bounded, so a large loss is a stage that a falling rate leaves behind.
+    """
+    if settings.class_weights is None:
+        raise ValueError(
+            "class_weight='balanced' needs all the rows at once: give partial_fit a dict."
+        )
+    diverged = settings.stopping.growth_limits[1]
+    is_classifier = settings.method.loss.kind in _CLASS_LOSSES.values()
+    limits = (diverged, math.inf if is_classifier else diverged)
+    return settings._replace(stopping=settings.stopping._replace(growth_limits=limits))
 
 
 def overshrunk_message(model: Any, settings: Settings) -> str:
