@@ -114,11 +114,9 @@ def _forecast_figures(cases, place, factor):
 def figures(cases):
     """Return every figure by name. Only those of `diagnose` have limits."""
     gap = _verdict_figures(cases, _by_gap)
-    ranges = ((case["noise_range"], Truth(*case["truth"][0]).noise) for case in cases)
     return {
         **_verdict_figures(cases, _by_diagnose),
         **{f"gap rule: {name}": Figure(*figure[:2]) for name, figure in gap.items()},
-        "noise_range holds the noise": _mean(low <= noise <= high for (low, high), noise in ranges),
         **variance_figures(cases),
         **_remedy_figures(cases),
         **_forecast_figures(cases, 0, 2),

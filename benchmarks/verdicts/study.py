@@ -49,7 +49,7 @@ def power_law(curve, sizes):
 def record(found):
     """Return what the report needs from a diagnosis."""
     sizes = [2 * found.curve.n_rows, 4 * found.curve.n_rows]
-    fields = ("loss", "train_loss", "variance", "noise", "noise_range", "verdict")
+    fields = ("loss", "train_loss", "variance", "noise", "verdict")
     return {
         **{name: getattr(found, name) for name in (*fields, "bias_limited", "variance_limited")},
         "mean_loss": found.references["mean"],

@@ -70,9 +70,9 @@ class Diagnosis(PlottedResult):
                 f"Held-out {self.loss_name}: {show(self.loss)} (95% interval "
                 f"{show(self.interval)}), for fits on {show(self.train_size)} rows.",
                 parts_table(parts, self.loss),
-                f"Noise ({show(self.noise_range)}) is estimated from reference models: their loss, "
-                "less their own overfitting. If they all miss a pattern, the true noise is lower "
-                "and the bias higher.",
+                f"Noise ({show(self.noise_range)}) is estimated from the best mix of this model and "
+                "reference models, less its overfitting. If they all miss a pattern, the true "
+                "noise is lower and the bias higher.",
                 *[remedies] * bool(rows),
             ],
         )
@@ -188,6 +188,7 @@ def diagnose_each(
     X: Any,
     y: Any,
     *,
+    loss: str | None = None,
     cv: Any = 5,
     groups: Any = None,
     n_jobs: int | None = None,
@@ -197,10 +198,10 @@ def diagnose_each(
     if len({is_classifier(model) for model in models.values()}) != 1:
         raise ValueError("models must hold only classifiers or only regressors, and at least one.")
     first = next(iter(models.values()))
-    trial = make_trial(first, X, y, None, cv, None, groups, None, n_jobs, random_state)
+    trial = make_trial(first, X, y, loss, cv, None, groups, None, n_jobs, random_state)
     references = References(trial)
     for name, model in models.items():
-        own = replace(trial, loss=choose_loss(None, model, trial.data.classes))
+        own = replace(trial, loss=choose_loss(loss, model, trial.data.classes))
         with thread_limit(n_jobs):
             diagnosis = _diagnose(model, own, references, None)
         yield name, diagnosis

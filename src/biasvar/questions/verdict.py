@@ -78,9 +78,10 @@ def judge(evidence: Evidence) -> Judgement:
     bias_limited = _flag(rest - possible(noise + doubt), rest - possible(noise - doubt))
     if bias_limited and rest - bound < _LEAST_SHOWN_BIAS:
         bias_limited = None
+    margin = 2 * math.hypot(variance_error, noise_error)
     return Judgement(
         possible(noise),
-        (possible(corrected - 2 * noise_error), possible(bound + 2 * noise_error)),
+        (max(possible(corrected) - margin, 0.0), min(possible(bound) + margin, 1.0)),
         bias_limited,
         _flag(variance - _ERRORS * variance_error, variance + _ERRORS * variance_error),
     )
