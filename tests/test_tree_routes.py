@@ -1,14 +1,15 @@
 """The compiled route of every tree model equals refitting it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import biasvar as bv
-from biasvar.engine import boosting, tree_rows
+from biasvar.engine import boosting, forests, tree_rows
 from biasvar.engine.dataset import make_dataset
 from biasvar.engine.plans import listed
 from biasvar.engine.refit import fit_rows, respond
@@ -143,6 +144,54 @@ def test_bagging_runs_through_a_linear_learner(weighted):
     assert_equals_refits([model], data, make_pairs(80))
 
 
+@pytest.mark.parametrize("model", [TREE_MODELS[i] for i in (0, 2, 5, 6, 8, 10)], ids=repr)
+@pytest.mark.parametrize(
+    ("dtype", "weighted", "chunk_bytes"), [("f8", True, 1), ("f4", False, 2**26)]
+)
+def test_a_scaler_in_front_runs_compiled(model, dtype, weighted, chunk_bytes, monkeypatch):
+    monkeypatch.setattr(tree_rows, "CHUNK_BYTES", chunk_bytes)
+    data = make_data(model, weighted=weighted)
+    # On a grid many test values lie on a threshold, where the scaler's rounding decides.
+    data = data.with_features((10 * data.X).round().astype(dtype))
+    assert_equals_refits([make_pipeline(StandardScaler(), model)], data, make_pairs(100))
+
+
+def test_a_scaler_in_front_sees_a_frame_as_a_pipeline_does():
+    data = make_data(TREE_MODELS[0])
+    X = pd.DataFrame((10 * data.X).round()).add_prefix("x").astype({"x2": int})
+    ours, refitted = (
+        bv.evaluate(make_pipeline(scaler(with_mean=False), TREE_MODELS[0]), X, data.y, cv=5)
+        for scaler in (StandardScaler, type("Foreign", (StandardScaler,), {}))
+    )
+    assert (ours.route, refitted.route) == ("compiled", "refit")
+    np.testing.assert_allclose(ours.predictions, refitted.predictions, rtol=1e-12)
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_features": 1}, {"max_bins": 4}])
+def test_thin_bags_give_the_same_forest(settings, monkeypatch):
+    model = bv.RandomForestRegressor(19, max_samples=30, oob_score=True, **settings, **SEEDED)
+    data, answers = make_data(model, weighted=True), []
+    for thin_bag in (1, N_ROWS):
+        monkeypatch.setattr(forests, "_THIN_BAG", thin_bag)
+        answers.append(fit_rows(model, data, np.arange(N_ROWS)).oob_prediction_)
+        assert_equals_refits([clone(model).set_params(oob_score=False)], data, make_pairs(100))
+    np.testing.assert_allclose(*answers, rtol=1e-12)
+
+
+@pytest.mark.parametrize("team", [1, 2, 3, 8])
+@pytest.mark.parametrize("may_stop", [False, True])
+def test_shifts_run_every_stage_once_and_in_order(team, may_stop, monkeypatch):
+    monkeypatch.setattr(boosting.threads, "available_threads", lambda: team)
+    for n_sets in range(1, 20):
+        done = np.zeros(n_sets, int)
+        for jobs in boosting._shifts(n_sets, 6, is_large=True, may_stop=may_stop):
+            groups, starts, stops = jobs.T
+            assert len(set(groups)) == len(groups)
+            np.testing.assert_array_equal(starts, done[groups])
+            done[groups] = stops
+        assert (done == 6).all()
+
+
 def test_bags_that_lack_a_class_are_fitted_for_real():
     member = bv.HistGradientBoostingClassifier(max_iter=2, min_samples_leaf=1)
     model = bv.BaggingClassifier(member, 12, max_samples=3, **SEEDED)
@@ -152,7 +201,7 @@ def test_bags_that_lack_a_class_are_fitted_for_real():
 @pytest.mark.parametrize(
     "model",
     [
-        make_pipeline(StandardScaler(), TREE_MODELS[0]),
+        make_pipeline(MinMaxScaler(), TREE_MODELS[0]),
         bv.DecisionTreeClassifier(class_weight="balanced", **SEEDED),
         bv.BaggingRegressor(max_features=2, **SEEDED),
     ],

@@ -324,3 +324,26 @@ def test_bad_data_is_named(kind):
         kind().fit(X, y)
     with pytest.raises(ValueError, match="infinity"):
         bv.evaluate(kind(), X, y, cv=3)
+
+
+def test_values_that_differ_in_their_last_bits_are_told_apart():
+    steps = np.random.default_rng(0).permutation(300) - 150.0
+    for column in (1 + steps * 2.0**-52, -1 + steps * 2.0**-52, steps * 5e-324):
+        model = bv.DecisionTreeRegressor().fit(column[:, None], steps)
+        np.testing.assert_array_equal(model.predict(column[:, None]), steps)
+
+
+def test_both_zeros_are_one_value():
+    X = np.tile([0.0, -0.0], 10)[:, None]
+    assert bv.DecisionTreeRegressor().fit(X, np.tile([0, 1], 10)).get_n_leaves() == 1
+
+
+def test_a_chain_of_one_hot_splits_predicts_its_own_rows():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(120, size=2000)
+    X, y = np.eye(120)[levels], 1.2**levels
+    X[rng.random(X.shape) < 0.002] = np.nan
+    X = np.column_stack([X, rng.permutation(120)[levels]])
+    model = bv.DecisionTreeRegressor(random_state=0).fit(X, y)
+    assert model.get_depth() > 20
+    np.testing.assert_allclose(model.predict(X), y, rtol=1e-12)

@@ -25,7 +25,7 @@ from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.losses import HUBER, LOG, Loss
 from biasvar.kernels.rows import RowSets, flat_rows, rows_of, select_sets, set_sizes, stack_sets
 from biasvar.kernels.trees.bins import Bins, fill_bins
-from biasvar.kernels.trees.boosting import Schedule, Watch, boost
+from biasvar.kernels.trees.boosting import SHARED_CELLS, Schedule, Watch, boost
 from biasvar.kernels.trees.bundles import MAX_CELLS, Bundles, fill_bundles
 from biasvar.kernels.trees.columns import Samples
 from biasvar.kernels.trees.grower import Trees
@@ -83,6 +83,25 @@ def _binned(samples: Samples, max_bins: int) -> tuple[Bins, Bundles]:
     )
     threads.run(fill_bundles, offsets, bins, bundles, seconds=2e-9 * bins.codes.size)
     return bins, bundles
+
+
+def _shifts(n_sets: int, stages: int, *, is_large: bool, may_stop: bool) -> list[Ints]:
+    """Return lists of jobs for `boost`, to be run in turn, that keep every thread busy."""
+    team = threads.available_threads()
+    whole = np.array([(group, 0, stages) for group in range(n_sets)])
+    spare = n_sets % team
+    if spare and n_sets > team and not may_stop:
+        # The last few sets take turns: each is cut into as many ranges as there are threads.
+        first = n_sets - spare - team
+        pieces = [
+            (group, piece * stages // team, (piece + 1) * stages // team)
+            for piece in range(team)
+            for group in range(first, n_sets)
+        ]
+        return [whole[:first], *np.array(pieces).reshape(-1, team, 3)]
+    # A job that runs alone gets the whole team.
+    first = n_sets - spare * is_large
+    return [whole[:first], *whole[first:, None]]
 
 
 class Booster:
@@ -146,15 +165,15 @@ class Booster:
             16.0 * histograms * n_features * min(max_bins, size),
             "Lower max_leaf_nodes or max_bins.",
         )
-        set_bytes = rounds * self.width * node_bytes(leaves, 1) + n_features * (
-            2 * size + 9 * MAX_CELLS
-        )
+        set_bytes = self.width * (rounds * node_bytes(leaves, 1) + 8 * size)
+        set_bytes += n_features * (2 * size + 9 * MAX_CELLS)
         for chosen in chunks(len(seeds), set_bytes, threads.available_threads()):
             own, own_seeds = select_sets(sets, chosen), frozen(seeds[chosen], np.int64)
             train, held = self._hold_out_all(own, own_seeds)
             samples = sorted_samples(self.data, self.X, self.data.targets, self.weights, train)
             count, cells = len(own_seeds), int(train.offsets[-1]) * n_features
             bins, bundles = _binned(samples, max_bins)
+            baselines = self._baselines(train)
             schedule = Schedule(
                 settings.loss,
                 float(settings.learning_rate),
@@ -166,14 +185,20 @@ class Booster:
                 histograms,
                 settings.shape.limits(set_sizes(train)),
                 own_seeds,
-                frozen(self._baselines(train)),
+                np.repeat(baselines, set_sizes(train), axis=0),
             )
             losses = np.full((count, rounds + 1), np.nan)
-            watch = Watch(self.X, self.data.targets, self.weights, held, losses)
+            held_raw = np.repeat(baselines, set_sizes(held), axis=0)
+            watch = Watch(self.X, self.data.targets, self.weights, held, held_raw, losses)
             trees = empty_trees(count, rounds * self.width, leaves, 1)
             seconds = 2e-9 * rounds * self.width * (cells + leaves * bins.n_bins.sum())
-            threads.run(boost, samples, bins, bundles, schedule, watch, trees, seconds=seconds)
-            yield Boosted(chosen, schedule.baselines, trees, losses)
+            arguments = (samples, bins, bundles, schedule, watch, trees)
+            is_large, may_stop = cells > SHARED_CELLS * count, len(held_raw) > 0
+            for jobs in _shifts(count, rounds + 1, is_large=is_large, may_stop=may_stop):
+                if len(jobs):
+                    share = len(jobs) / count
+                    threads.run(boost, frozen(jobs, np.int64), *arguments, seconds=share * seconds)
+            yield Boosted(chosen, baselines, trees, losses)
 
     def _hold_out_all(self, sets: RowSets, seeds: Ints) -> tuple[RowSets, RowSets]:
         pairs = [self._hold_out(rows_of(sets, index), seed) for index, seed in enumerate(seeds)]

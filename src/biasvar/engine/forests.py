@@ -15,12 +15,13 @@ from biasvar.engine.tree_rows import (
     chunks,
     empty_trees,
     node_bytes,
+    runs,
     some_trees,
     sorted_samples,
 )
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.rows import RowSets, select_sets, set_sizes
+from biasvar.kernels.rows import RowSets, positions, row_sets, select_sets, set_sizes
 from biasvar.kernels.trees.columns import RANK_SHIFT, Samples, fill_ranks
 from biasvar.kernels.trees.exact import ENTROPY, GINI, VARIANCE
 from biasvar.kernels.trees.forests import Planting, grow_trees
@@ -28,6 +29,9 @@ from biasvar.kernels.trees.grower import Trees
 
 # Sorting one column of a node costs about as much as keeping this many in order.
 _NODE_SORT_COST = 5
+# Where a bag is under one row in this many, a few trees at a time get only the rows they drew.
+_THIN_BAG = 64
+_THIN_TREES = 4  # For each thread.
 
 
 class ForestSettings(NamedTuple):
@@ -58,6 +62,16 @@ def _ranks(samples: Samples) -> np.ndarray:
     return ranks
 
 
+def _drawn_rows(sets: RowSets, draws: np.ndarray) -> tuple[RowSets, np.ndarray]:
+    """Return the sets and their draws without the rows that no bag drew."""
+    groups, places = np.nonzero(draws.any(axis=1))
+    sizes = np.bincount(groups)
+    kept = np.zeros((*draws.shape[:2], sizes.max()), draws.dtype)
+    kept[groups, :, positions(np.zeros_like(sizes), sizes)] = draws[groups, :, places]
+    stops = sizes.cumsum()
+    return row_sets(sets.rows[sets.starts[groups] + places], stops - sizes, stops), kept
+
+
 def as_answers(means: Floats, classes: np.ndarray | None) -> Floats:
     """Turn mean leaf values into one column for each output or class."""
     is_complete = classes is None or means.shape[-1] == len(classes)
@@ -79,10 +93,9 @@ class ForestGrower:
         shape = settings.shape._replace(min_gain=settings.shape.min_gain * scale)
         self.settings = settings._replace(shape=shape)
 
-    def _sorts_in_nodes(self, samples: Samples, size: int) -> bool:
+    def _sorts_in_nodes(self, samples: Samples, bag: int) -> bool:
         """Return whether keeping all columns in order would cost more than sorting those tried."""
-        settings, n_features = self.settings, self.X.shape[1]
-        bag = int(bag_sizes(np.array([size]), settings.max_samples)[0])
+        settings, n_features, size = self.settings, self.X.shape[1], set_sizes(samples.sets).max()
         levels = math.log2(2 * settings.shape.most_leaves(bag))
         sorting = _NODE_SORT_COST * (settings.shape.max_features + 1) * bag * levels
         # A column that is mostly its lowest value costs next to nothing to keep in order.
@@ -90,41 +103,42 @@ class ForestGrower:
         keeping = n_features * size + np.count_nonzero(lowest != middle) * bag * levels
         return not settings.max_bins and bool(sorting < keeping)
 
+    def _sorted(self, sets: RowSets, bag: int, n_trees: int) -> tuple[Samples, np.ndarray]:
+        """Return the sets' sorted columns, and their ranks if nodes are to sort for themselves."""
+        samples = sorted_samples(self.data, self.X, self.data.targets, self.weights, sets, n_trees)
+        sorts = self._sorts_in_nodes(samples, bag)
+        return samples, _ranks(samples) if sorts else np.empty((0, 0), np.uint32)
+
     def grow(self, sets: RowSets, seeds: Ints, n_trees: int) -> Iterator[Grown]:
         """Yield each set's trees in order, a bounded number at a time."""
-        settings, size, team = (
-            self.settings,
-            int(set_sizes(sets).max()),
-            threads.available_threads(),
-        )
-        leaves, n_features = settings.shape.most_leaves(size), self.X.shape[1]
+        settings, n_features, team = self.settings, self.X.shape[1], threads.available_threads()
+        size, bins = int(set_sizes(sets).max()), int(settings.max_bins or 0)
+        bag = int(bag_sizes(np.array([size]), settings.max_samples)[0])
+        leaves, is_thin = settings.shape.most_leaves(min(size, bag)), bag * _THIN_BAG < size
         tree_bytes = node_bytes(leaves, self.width) + 4 * size + 8 * n_features
         set_bytes = n_trees * tree_bytes + 2 * size * n_features
         for chosen in chunks(len(seeds), set_bytes, team if n_trees < team else 1):
-            own = select_sets(sets, chosen)
-            samples = sorted_samples(
-                self.data, self.X, self.data.targets, self.weights, own, n_trees
-            )
-            limits, own_seeds = (
-                settings.shape.limits(set_sizes(own)),
-                frozen(seeds[chosen], np.int64),
-            )
-            ranks = (
-                _ranks(samples)
-                if self._sorts_in_nodes(samples, size)
-                else np.empty((0, 0), np.uint32)
-            )
-            for numbers in chunks(n_trees, tree_bytes * len(limits), 2 * team):
-                draws = np.empty((0, 0, 0), np.int32)
+            own, own_seeds = select_sets(sets, chosen), frozen(seeds[chosen], np.int64)
+            limits = settings.shape.limits(set_sizes(own))
+            if is_thin:
+                batches = runs(n_trees, _THIN_TREES * team)
+            else:
+                batches = chunks(n_trees, tree_bytes * len(limits), 2 * team)
+                samples, ranks = self._sorted(own, bag, n_trees)
+            for numbers in batches:
+                count, draws = numbers.stop - numbers.start, np.empty((0, 0, 0), np.int32)
                 if settings.bootstrap:
                     draws = count_bags(own, self.weights, settings.max_samples, own_seeds, numbers)
-                bins = int(settings.max_bins or 0)
+                used_draws = draws
+                if is_thin:
+                    drawn, used_draws = _drawn_rows(own, draws)
+                    samples, ranks = self._sorted(drawn, bag, count)
                 planting = Planting(
-                    limits, own_seeds, numbers.start, draws, bins, self.criterion, ranks
+                    limits, own_seeds, numbers.start, used_draws, bins, self.criterion, ranks
                 )
-                trees = empty_trees(len(limits), numbers.stop - numbers.start, leaves, self.width)
+                trees = empty_trees(len(limits), count, leaves, self.width)
                 gains = np.zeros((trees.roots.size, n_features))
-                seconds = 3e-9 * gains.size * size * math.log2(2 * leaves)
+                seconds = 3e-9 * gains.size * set_sizes(samples.sets).max() * math.log2(2 * leaves)
                 threads.run(grow_trees, samples, planting, trees, gains, seconds=seconds)
                 yield Grown(chosen, numbers, trees, gains, draws)
 

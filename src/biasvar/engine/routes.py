@@ -87,7 +87,8 @@ def _find_learner(family: list[list[Any]], data: Dataset) -> Learner | None:
     if front or data.matrix is None:
         return None
     # A scaler rounds float32 rows to float32 again, and refuses to centre sparse ones.
-    if scaler is not None and (data.matrix.dtype == np.float32 or sparse.issparse(data.matrix)):
+    rounds = data.matrix.dtype == np.float32 and not getattr(last, "_runs_real_scaler", False)
+    if scaler is not None and (rounds or sparse.issparse(data.matrix)):
         return None
     data = data if expansion is None else _expanded(expansion, data)
     scaling = None if scaler is None else Scaling(scaler.with_mean, scaler.with_std)

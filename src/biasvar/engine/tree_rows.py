@@ -80,7 +80,22 @@ def weighted_rows(sets: RowSets, weights: Floats | None) -> RowSets:
 def _sort_lines(values: Floats) -> Ints:
     """Return the entries of each line. Overwrites missing values."""
     np.fmin(values, np.inf, out=values)  # NaN would turn off NumPy's fast sort.
-    order = values.argsort()
+    # Sorting words is several times faster than `argsort`. Each is a value's leading bits, in a
+    # form that orders negative values too, followed by its row.
+    bits, size = values.view(np.int64), values.shape[1]
+    row_mask = (1 << size.bit_length()) - 1
+    order = bits >> 63
+    order &= 2**63 - 1
+    order ^= bits
+    order &= ~row_mask
+    order |= np.arange(size)
+    order.sort()
+    order &= row_mask
+    values = values.take(order + np.arange(0, values.size, size)[:, None], mode="clip")
+    # Values that differ only in the bits that were dropped may still be out of order.
+    for line in np.flatnonzero((values[:, 1:] < values[:, :-1]).any(axis=1)):
+        mended = values[line].argsort(kind="stable")
+        values[line], order[line] = values[line, mended], order[line, mended]
     rank_entries(values, order)
     return order
 
@@ -126,10 +141,14 @@ def sorted_samples(
     return Samples(X, targets, weights, sets, entries, frozen(spans, np.int64))
 
 
+def runs(count: int, step: int) -> Iterator[slice]:
+    """Cut `count` items into runs of `step`."""
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
 def chunks(count: int, bytes_each: float, least: int = 1) -> Iterator[slice]:
     """Cut `count` items into runs that fit the memory budget, in multiples of `least`."""
-    step = least * max(1, int(CHUNK_BYTES // (least * bytes_each)))
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+    return runs(count, least * max(1, int(CHUNK_BYTES // (least * bytes_each))))
 
 
 def node_bytes(leaves: int, width: int) -> int:

@@ -1,6 +1,7 @@
 """What trees, forests, bagging and boosting share as estimators."""
 
 import copy
+import functools
 import numbers
 from collections.abc import Sequence
 from typing import Any, Self
@@ -10,6 +11,7 @@ from sklearn.base import ClassifierMixin
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
+from biasvar.engine.scaled_splits import ScaledLearner
 from biasvar.estimators.base import Estimator
 from biasvar.inputs import as_seed, check_finite, check_number
 from biasvar.kernels.arrays import Floats, frozen
@@ -55,6 +57,7 @@ class Ensemble(Estimator):
     """A model made of one or more members, whose number the engine can sweep in one fit."""
 
     _accepts_nan = True
+    _runs_real_scaler = True
     random_state: Any
 
     def _size(self) -> int:
@@ -81,10 +84,13 @@ class Ensemble(Estimator):
     def _learner(
         cls, models: Sequence[Self], data: Dataset, scaling: Scaling | None
     ) -> Learner | None:
+        if scaling is not None:
+            learner_for = functools.partial(cls._learner, models, scaling=None)
+            is_compiled = learner_for(data) is not None
+            return ScaledLearner(data, scaling, len(models), learner_for) if is_compiled else None
         model = models[0]
-        # Scaling changes how a value that lies on a threshold is rounded. Balanced class weights
-        # depend on the training rows.
-        if scaling is not None or isinstance(getattr(model, "class_weight", None), str):
+        # Balanced class weights depend on the training rows.
+        if isinstance(getattr(model, "class_weight", None), str):
             return None
         is_classifier = isinstance(model, ClassifierMixin)
         if is_classifier != (data.classes is not None):

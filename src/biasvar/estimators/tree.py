@@ -106,7 +106,9 @@ class TreeModel(Ensemble):
         X = frozen(self._features(X, reset=False))
         sums = np.zeros((len(X), self._trees.values.shape[1]))
         add_predictions(X, all_rows(len(X)), self._trees, sums)
-        return as_answers(sums / self._trees.roots.size, getattr(self, "classes_", None))
+        if self._trees.roots.size > 1:
+            sums /= self._trees.roots.size
+        return as_answers(sums, getattr(self, "classes_", None))
 
     def _leaves(self, X: Any) -> Ints:
         """Return rows × trees: the node that each row reaches, counted from the tree's root."""

@@ -40,6 +40,8 @@ from biasvar.kernels.trees.words import signed
 
 # Less work than this, in rows × columns, is not worth waking a second thread.
 _PARALLEL_CELLS = 16_000
+# A smaller training set is boosted on one thread throughout.
+SHARED_CELLS = 4 * _PARALLEL_CELLS
 # NumPy's booleans are not literals to Numba, so both share one compiled function.
 _VALUE, _DERIVATIVES = np.True_, np.False_
 
@@ -55,9 +57,9 @@ class Schedule(NamedTuple):
     tolerance: float
     n_slots: int  # The most leaves that a tree can have.
     n_histograms: int  # The most that can be in use at once.
-    limits: np.ndarray  # For each set, like the next two.
+    limits: np.ndarray  # For each set, like the seeds.
     seeds: Ints
-    baselines: Floats
+    raw: Floats  # Training rows, set after set × outputs: the predictions so far.
 
 
 class Watch(NamedTuple):
@@ -67,6 +69,7 @@ class Watch(NamedTuple):
     targets: Floats
     weights: Floats
     sets: RowSets
+    raw: Floats
     losses: Floats  # Sets × (rounds + 1): their mean loss before each round, and after the last.
 
 
@@ -162,7 +165,7 @@ def _grow(
 def _boost_set(
     task: int,
     team: Team,
-    first_set: int,
+    jobs: Ints,
     samples: Samples,
     bins: Bins,
     bundles: Bundles,
@@ -170,16 +173,14 @@ def _boost_set(
     watch: Watch,
     trees: Trees,
 ) -> None:
-    group = first_set + task
-    limits, baseline, losses = (
-        schedule.limits[group],
-        schedule.baselines[group],
-        watch.losses[group],
+    group = jobs[task, 0]
+    limits, losses = schedule.limits[group], watch.losses[group]
+    train, weight = start_scores(
+        samples.sets, group, samples.targets, samples.weights, schedule.raw
     )
-    train, weight = start_scores(samples.sets, group, samples.targets, samples.weights, baseline)
-    held, held_weight = start_scores(watch.sets, group, watch.targets, watch.weights, baseline)
-    n_rows, n_features, n_outputs = len(train.rows), len(bins.codes), len(baseline)
-    team = team if n_rows * n_features > 4 * _PARALLEL_CELLS else alone(team)
+    held, held_weight = start_scores(watch.sets, group, watch.targets, watch.weights, watch.raw)
+    n_rows, n_features, n_outputs = len(train.rows), len(bins.codes), train.raw.shape[1]
+    team = team if n_rows * n_features > SHARED_CELLS else alone(team)
 
     cell_starts, first = np.empty(n_features + 1, np.int64), samples.sets.offsets[group]
     cell_starts[0] = 0
@@ -207,7 +208,7 @@ def _boost_set(
     tally, free = np.empty(2, np.int64), np.empty(schedule.n_histograms, np.int64)
     work = np.empty((2 * len(held.sums), BLOCK_ROWS), np.int64)
 
-    for stage in range(len(losses)):
+    for stage in range(jobs[task, 1], jobs[task, 2]):
         if len(held.rows):
             if stage:
                 roots = trees.roots[group, (stage - 1) * n_outputs : stage * n_outputs]
@@ -242,6 +243,7 @@ def _boost_set(
 @kernel
 def boost(
     team: Team,
+    jobs: Ints,
     samples: Samples,
     bins: Bins,
     bundles: Bundles,
@@ -249,16 +251,10 @@ def boost(
     watch: Watch,
     trees: Trees,
 ) -> None:
-    """Fill in one boosted model for each set. The trees of a round lie side by side."""
-    n_sets = len(trees.roots)
-    # Each thread takes whole sets while there are enough. The last few get the whole team in turn.
-    is_large = bins.codes.size > 4 * _PARALLEL_CELLS * n_sets
-    shared = n_sets % team.size if is_large else 0
-    done = 0
-    while done < n_sets:
-        count = n_sets - shared - done if done < n_sets - shared else 1
-        inner = team if count == 1 else alone(team)
-        for_each(
-            team, _boost_set, count, (inner, done, samples, bins, bundles, schedule, watch, trees)
-        )
-        done += count
+    """Run jobs side by side: each is a set, and the start and stop of a range of its stages.
+
+    A stage is a round, or the final measuring of the loss. The trees of a round lie side by side.
+    """
+    inner = team if len(jobs) == 1 else alone(team)
+    arguments = (inner, jobs, samples, bins, bundles, schedule, watch, trees)
+    for_each(team, _boost_set, len(jobs), arguments)

@@ -33,15 +33,14 @@ class Samples(NamedTuple):
 
 @kernel
 def rank_entries(values: Floats, order: Ints) -> None:
-    """Turn each line of `order`, which sorts that line of `values`, into entries.
+    """Turn each line of `order`, which has sorted that line of `values`, into entries.
 
     Infinity stands for a missing value.
     """
     for line in range(len(order)):
         rank, previous = 0, -np.inf
         for place in range(order.shape[1]):
-            row = order[line, place]
-            value = values[line, row]
+            row, value = order[line, place], values[line, place]
             rank += value != previous
             previous = value
             order[line, place] = (MISSING_RANK if value == np.inf else rank) << RANK_SHIFT | row

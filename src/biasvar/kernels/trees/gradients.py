@@ -28,16 +28,14 @@ class Scored(NamedTuple):
 
 @helper
 def start_scores(
-    sets: RowSets, group: int, targets: Floats, weights: Floats, baseline: Floats
+    sets: RowSets, group: int, targets: Floats, weights: Floats, all_raw: Floats
 ) -> tuple[Scored, float]:
-    """Return a set's state before the first round, and its total weight."""
+    """Return a set's state, given the raw predictions of all sets, and its total weight."""
     rows = sets.rows[sets.starts[group] : sets.stops[group]]
-    shape, total_weight = (len(rows), len(baseline)), 0.0
-    raw = np.empty(shape, np.float64)
+    raw = all_raw[sets.offsets[group] : sets.offsets[group + 1]]
+    shape, total_weight = raw.shape, 0.0
     for place in range(len(rows)):
         total_weight += weights[rows[place]]
-        for k in range(len(baseline)):
-            raw[place, k] = baseline[k]
     sums = np.empty(((len(rows) + BLOCK_ROWS - 1) // BLOCK_ROWS, 2 * shape[1] + 1), np.float64)
     slopes, curvatures = np.empty(shape, np.float64), np.empty(shape, np.float64)
     return Scored(rows, targets, weights, raw, slopes, curvatures, sums), total_weight

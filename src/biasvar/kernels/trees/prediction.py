@@ -4,6 +4,7 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, inlined, kernel, uncounted
+from biasvar.kernels.memory import CACHE_LINE_BYTES, prefetch
 from biasvar.kernels.parallel import Team, for_each, stopped
 from biasvar.kernels.rows import RowSets
 from biasvar.kernels.trees.grower import Trees
@@ -15,6 +16,9 @@ _SWEPT_NODES = 160
 _SWEPT_COLUMNS = 1024
 _SWEPT_ROWS = 32
 _WALKING_ROWS = 64
+# A wrong guess at a branch costs about as much as this many right ones save.
+_TURN_COST = 10
+_PREFETCHED_COLUMNS = 512
 
 
 @inlined
@@ -26,9 +30,25 @@ def _goes_right(value: float, threshold: float, missing_right: bool) -> bool:
 def walk(X: Floats, rows: Ints, nodes: np.ndarray, reached: Ints, moving: Ints) -> None:
     """Find the leaves that rows reach. `moving` is room to work in.
 
-    Many rows take one step before any takes the next, so that nothing waits on a load or a branch.
+    Where nearly every step goes left, as on one-hot columns, the processor guesses the way, and
+    rows go one by one. Otherwise many rows take one step before any takes the next, so that nothing
+    waits on a load or a branch.
     """
-    for first in range(0, len(rows), _WALKING_ROWS):
+    done, credit, width = 0, 4 * _TURN_COST, X.shape[1]
+    while done < len(rows) and credit > 0:
+        if done + 1 < len(rows) and width <= _PREFETCHED_COLUMNS:
+            for ahead in range(0, width, CACHE_LINE_BYTES // 8):
+                prefetch(X, rows[done + 1] * width + ahead)
+        row, index = np.uint64(rows[done]), np.uint64(0)
+        while nodes[index].left:
+            node = nodes[index]
+            index, credit = np.uint64(node.left), credit + 1
+            if not X[row, node.feature] <= node.threshold:
+                value = X[row, node.feature]
+                index += np.uint64(_goes_right(value, node.threshold, node.missing_right != 0))
+                credit -= _TURN_COST
+        reached[done], done, credit = index, done + 1, credit - _TURN_COST
+    for first in range(done, len(rows), _WALKING_ROWS):
         n_moving = len(rows) - first if len(rows) - first < _WALKING_ROWS else _WALKING_ROWS
         for turn in range(n_moving):
             reached[first + turn], moving[turn] = 0, first + turn
@@ -65,10 +85,14 @@ def _sweep(columns: Floats, nodes: np.ndarray, size: int, reached: Ints) -> None
 
 @uncounted
 def add_leaves(values: Floats, reached: Ints, out: Floats, column: int) -> None:
-    """Add the values of the leaves that rows reached to `out`, from a column on."""
-    for k in range(values.shape[1]):
+    """Add the values of the leaves that rows reached to `out`: to one column, or to all."""
+    if values.shape[1] == 1:
         for place in range(len(out)):
-            out[place, np.uint64(column + k)] += values[np.uint64(reached[place]), k]
+            out[place, np.uint64(column)] += values[np.uint64(reached[place]), 0]
+        return
+    for place in range(len(out)):
+        for k in range(values.shape[1]):
+            out[place, k] += values[np.uint64(reached[place]), k]
 
 
 @uncounted
@@ -119,6 +143,6 @@ def add_trees(
 ) -> None:
     """Add each group's trees, in order, to the lines of `out` that belong to its set of rows.
 
-    Trees that are narrower than `out` take its columns in turn. A block is (set, start, stop).
+    Trees of one column take the columns of `out` in turn. A block is (set, start, stop).
     """
     for_each(team, _add_block, len(blocks), (team, X, sets, trees, blocks, out))
