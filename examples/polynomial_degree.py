@@ -29,7 +29,7 @@ for degree in DEGREES:
     losses[degree] = found.loss
     print(f"{degree:6}  {found.loss:6.4f}  {found.bias2:6.4f}  {found.variance:8.4f}")
 best = min(losses, key=losses.get)
-print(f"Bias falls and variance rises with the degree. The loss is lowest at degree {best}.\n")
+print(f"Low degrees lose to bias and high ones to variance. The best degree is {best}.\n")
 
 rng = np.random.default_rng(0)
 X = sample_X(rng, ROWS * 5 // 4)  # Five folds then train on ROWS rows each.

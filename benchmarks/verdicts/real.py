@@ -19,9 +19,17 @@ def read_diamonds(folder):
     return frame, pd.get_dummies(frame, dtype=float).to_numpy(), price
 
 
-def variance_ratios(folder):
+def _is_plausible(frame):
+    """Some stones have a size of 0, or one that disagrees with their other sizes."""
+    depth_error = 200 * frame["z"] / (frame["x"] + frame["y"]) - frame["depth"]
+    return ((frame["x"] / frame["y"]).between(0.9, 1.1) & (depth_error.abs() < 5)).to_numpy()
+
+
+def variance_ratios(folder, *, cleaned):
     """Return each model's mean estimated variance over the true one, for log price."""
-    _, X, price = read_diamonds(folder)
+    frame, X, price = read_diamonds(folder)
+    if cleaned:
+        X, price = X[_is_plausible(frame)], price[_is_plausible(frame)]
     rng, y, ratios = generator("diamonds"), np.log(price), {}
     test, rest = np.split(rng.permutation(len(y)), [_TEST_ROWS])
     parts = rest[: _ROWS * _TRAINING_SETS].reshape(_TRAINING_SETS, _ROWS)

@@ -70,8 +70,8 @@ class Diagnosis(PlottedResult):
                 f"Held-out {self.loss_name}: {show(self.loss)} (95% interval "
                 f"{show(self.interval)}), for fits on {show(self.train_size)} rows.",
                 parts_table(parts, self.loss),
-                f"Noise ({show(self.noise_range)}) is estimated from the best mix of this model and "
-                "reference models, less its overfitting. If they all miss a pattern, the true "
+                f"Noise ({show(self.noise_range)}) is estimated from the best mix of this model "
+                "and reference models, less its overfitting. If they all miss a pattern, the true "
                 "noise is lower and the bias higher.",
                 *[remedies] * bool(rows),
             ],
@@ -91,8 +91,11 @@ def _advice(remedies: list[Remedy], loss: float) -> str:
 def _more_data(curve: Sweep, loss: float) -> Remedy:
     assert curve._trend is not None
     rows = 2 * curve.n_rows
-    fields = {"name": "more data", "change": f"{rows:,} rows (a forecast)", "treats": "variance"}
-    return remedy_with(loss, *curve._trend.gain_from_doubling(), model=None, **fields)
+    gain, interval = curve._trend.gain_from_doubling()
+    change = f"{rows:,} rows (a forecast)"
+    return remedy_with(
+        loss, gain, interval, name="more data", change=change, treats="variance", model=None
+    )
 
 
 def _evidence(panel: Panel | None, own: Scored, variance: float, variance_error: float) -> Evidence:
@@ -116,7 +119,9 @@ def _diagnose(model: Any, trial: Trial, references: References, augmenter: Any) 
     curve = learning_curve_of(trial, resampler, scored, spread, shares, skip_failures=True)
     panel = references.panel(model, trial.loss)
     estimate, variance = scored.estimate(), float(curve.variance[-1])
-    loss, remedies, failures = estimate.value, [], {}
+    loss = estimate.value
+    remedies: list[Remedy] = []
+    failures: dict[str, str] = {}
     evidence = Evidence(0.0, 0.0, 1.0, 1.0, 0.0)
     if loss > _ROUNDING * np.square(trial.targets[trial.data.row_weights > 0]).mean():
         error = spread.standard_error(loss, scored.train_size)
