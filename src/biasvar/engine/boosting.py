@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
+from biasvar.engine.class_scores import probabilities
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.ensembles import EnsembleLearner
 from biasvar.engine.learner import Predictions, Response
@@ -56,13 +56,6 @@ class Boosted(NamedTuple):
     baselines: Floats  # Sets × outputs.
     trees: Trees
     losses: Floats  # Sets × (rounds + 1), on the watched rows; NaN where not measured.
-
-
-def raw_probabilities(raw: Floats) -> Floats:
-    """Turn raw predictions into one probability for each class."""
-    if raw.shape[-1] > 1:
-        return special.softmax(raw, axis=-1)
-    return special.expit(np.concatenate([-raw, raw], axis=-1))
 
 
 def _binned(samples: Samples, max_bins: int) -> tuple[Bins, Bundles]:
@@ -229,7 +222,7 @@ class BoostingLearner(EnsembleLearner):
                 raw[self.sizes == stage.stop, lines] = sums
         if self.data.classes is None:
             return self._responses(raw, responses)
-        predictions = self._responses(raw_probabilities(raw), responses)
+        predictions = self._responses(probabilities(raw), responses)
         if "score" in predictions:
             predictions["score"] = raw[..., -1:]
         return predictions

@@ -183,17 +183,23 @@ def each_tree(trees: Trees) -> Iterator[Trees]:
         )
 
 
-def packed(parts: list[Trees]) -> Trees:
+def packed(trees: Trees) -> Trees:
     """Return all the grown trees as one group, with no unused room."""
-    nodes, values = [], []
-    for part in parts:
-        used = positions(part.roots.ravel(), part.sizes.ravel())
-        nodes.append(part.nodes.take(used))
-        values.append(part.values.take(used, axis=0))
-    sizes = np.concatenate([part.sizes[part.sizes > 0] for part in parts])[None]
-    return Trees(
-        np.concatenate(nodes, dtype=NODE), np.concatenate(values), sizes.cumsum(1) - sizes, sizes
-    )
+    used = positions(trees.roots.ravel(), trees.sizes.ravel())
+    sizes = trees.sizes[trees.sizes > 0][None]
+    nodes, values = trees.nodes.take(used), trees.values.take(used, axis=0)
+    return Trees(nodes, values, sizes.cumsum(1) - sizes, sizes)
+
+
+def joined(parts: list[Trees]) -> Trees:
+    """Return packed groups of trees as one."""
+    if len(parts) == 1:
+        return parts[0]
+    nodes, values, _, part_sizes = zip(*parts, strict=True)
+    sizes = np.concatenate(part_sizes, axis=1)
+    # NumPy copies records one field at a time, but bytes all at once.
+    all_nodes = np.concatenate([part.view(np.uint8) for part in nodes]).view(NODE)
+    return Trees(all_nodes, np.concatenate(values), sizes.cumsum(1) - sizes, sizes)
 
 
 def add_predictions(X: Floats, sets: RowSets, trees: Trees, out: Floats) -> None:

@@ -8,7 +8,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from biasvar.engine.boosting import Booster, BoostingLearner, BoostingSettings, raw_probabilities
+from biasvar.engine.boosting import Booster, BoostingLearner, BoostingSettings
+from biasvar.engine.class_scores import probabilities
+from biasvar.engine.class_weights import class_weighted
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner
 from biasvar.engine.tree_rows import (
@@ -23,7 +25,6 @@ from biasvar.estimators.ensemble import (
     Ensemble,
     ProbableClass,
     check_optional,
-    class_weighted,
 )
 from biasvar.inputs import as_seed, check_choice, check_number
 from biasvar.kernels.arrays import Floats, frozen
@@ -99,7 +100,7 @@ class _Boosting(Ensemble):
         rows = weighted_rows(all_rows(data.n_rows), booster.weights)
         (boosted,) = booster.boost(rows, np.array([as_seed(self.random_state)]), self._size())
         self._record_targets(data.classes)
-        self._baseline, self._trees = boosted.baselines, packed([boosted.trees])
+        self._baseline, self._trees = boosted.baselines, packed(boosted.trees)
         self.n_trees_per_iteration_ = booster.width
         self.n_iter_ = self._trees.roots.size // booster.width
         self.validation_score_ = -boosted.losses[~np.isnan(boosted.losses)]
@@ -192,7 +193,7 @@ class HistGradientBoostingClassifier(ProbableClass, _Boosting):
 
     def predict_proba(self, X: Any) -> Floats:
         """Return the probability of each class."""
-        return raw_probabilities(self._raw(X))
+        return probabilities(self._raw(X))
 
     def staged_decision_function(self, X: Any) -> Iterator[Floats]:
         """Yield `decision_function` after each round."""
@@ -200,7 +201,7 @@ class HistGradientBoostingClassifier(ProbableClass, _Boosting):
 
     def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
         """Yield the probabilities after each round."""
-        return map(raw_probabilities, self._raw_stages(X, each_round=True))
+        return map(probabilities, self._raw_stages(X, each_round=True))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """Yield the most probable classes after each round."""

@@ -14,7 +14,7 @@ from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.scaled_splits import ScaledLearner
 from biasvar.estimators.base import Estimator
 from biasvar.inputs import as_seed, check_finite, check_number
-from biasvar.kernels.arrays import Floats, frozen
+from biasvar.kernels.arrays import Floats
 
 
 def check_optional(name: str, value: Any, **bounds: Any) -> None:
@@ -29,28 +29,6 @@ def check_count_or_share(name: str, value: Any, at_least: int = 1) -> None:
         check_number(name, value, at_least=at_least, whole=True)
     else:
         check_number(f"{name}, unless it is a whole number,", value, above=0, at_most=1)
-
-
-def class_weighted(data: Dataset, class_weight: Any) -> Floats:
-    """Return each row's weight times that of its class."""
-    if class_weight is None or data.classes is None:
-        return data.row_weights
-    if isinstance(class_weight, dict):
-        factors = np.array([class_weight.get(label, 1.0) for label in data.classes], np.float64)
-        unknown = set(class_weight) - set(data.classes)
-        if unknown and any(label not in class_weight for label in data.classes):
-            raise ValueError(f"class_weight names {unknown.pop()!r}, which is not a class of y.")
-        for factor in factors:
-            check_number("Each class_weight", factor, at_least=0)
-    elif isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(data.codes, data.row_weights)
-        factors = totals.sum() / len(totals) / np.where(totals > 0, totals, 1.0)
-    else:
-        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
-    weights = frozen(data.row_weights * factors[data.codes])
-    if not weights.any():
-        raise ValueError("class_weight leaves every row with a weight of zero.")
-    return weights
 
 
 class Ensemble(Estimator):

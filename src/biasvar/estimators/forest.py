@@ -7,7 +7,14 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from biasvar.engine.forests import ForestSettings, Grown, as_answers
-from biasvar.engine.tree_rows import add_predictions, all_rows, each_tree, packed, weighted_rows
+from biasvar.engine.tree_rows import (
+    add_predictions,
+    all_rows,
+    each_tree,
+    joined,
+    packed,
+    weighted_rows,
+)
 from biasvar.estimators.ensemble import check_count_or_share
 from biasvar.estimators.out_of_bag import OutOfBag, check_oob_score
 from biasvar.estimators.tree import (
@@ -71,11 +78,11 @@ class _Forest(TreeModel):
         rows = weighted_rows(all_rows(data.n_rows), grower.weights)
         with thread_limit(self.n_jobs):
             for grown in grower.grow(rows, np.array([as_seed(self.random_state)]), self._size()):
-                parts.append(packed([grown.trees]))
+                parts.append(packed(grown.trees))
                 gains.append(grown.gains)
                 if self.oob_score:
                     _predict_unseen(grown, grower.X, rows.rows, unseen)
-        self._keep(data.classes, packed(parts), np.concatenate(gains))
+        self._keep(data.classes, joined(parts), np.concatenate(gains))
         unseen.report(self)
         return self
 

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from biasvar.engine.class_weights import class_weighted
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.forests import ForestGrower, ForestLearner, ForestSettings, as_answers
 from biasvar.engine.learner import Learner
@@ -26,7 +27,6 @@ from biasvar.estimators.ensemble import (
     ProbableClass,
     check_count_or_share,
     check_optional,
-    class_weighted,
 )
 from biasvar.inputs import as_seed, check_choice, check_number
 from biasvar.kernels.arrays import Floats, Ints, frozen
@@ -162,7 +162,7 @@ class DecisionTree(TreeModel):
         grower = self._grower(data)
         rows = weighted_rows(all_rows(data.n_rows), grower.weights)
         (grown,) = grower.grow(rows, np.array([as_seed(self.random_state)]), 1)
-        return self._keep(data.classes, packed([grown.trees]), grown.gains)
+        return self._keep(data.classes, packed(grown.trees), grown.gains)
 
     def _fit_copies(self, data: Dataset, sets: RowSets, seeds: Ints) -> Iterator[Self]:
         """Yield a copy fitted on each set with its seed. The columns are sorted once for all."""
@@ -223,3 +223,12 @@ class DecisionTreeClassifier(TreeClassifier, DecisionTree):
 
     criterion: str = "gini"
     class_weight: Any = None
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class of each row."""
+        leaves = self.apply(X)
+        shares = self._trees.values
+        # The winner is found once for each row or for each node, whichever are fewer.
+        if len(leaves) < len(shares):
+            return self.classes_[as_answers(shares[leaves], self.classes_).argmax(axis=1)]
+        return self.classes_[as_answers(shares, self.classes_).argmax(axis=1)][leaves]
