@@ -84,6 +84,15 @@ def test_columns_far_from_zero_are_centred_when_descent_diverges():
     assert bv.SGDRegressor(random_state=0).fit(X + 100, y).score(X + 100, y) > 0.9
 
 
+@pytest.mark.parametrize("standardize", [True, False])
+def test_a_scaled_rare_category_does_not_stop_a_default_fit(standardize):
+    X, y = problem(10_000)
+    X = np.column_stack([X, np.eye(len(y), 3)])
+    X = X if standardize else X / X.std(axis=0)
+    model = bv.SGDRegressor(standardize=standardize, random_state=0)
+    assert model.fit(X, y).score(X, y) > 0.9
+
+
 def test_step_times_penalty_over_one_is_an_error():
     with pytest.raises(ValueError, match=r"L2 penalty is over 1.*Lower eta0"):
         bv.SGDRegressor(learning_rate="constant", eta0=0.02, alpha=100).fit(*problem())
@@ -175,3 +184,16 @@ def test_a_value_that_is_not_finite_is_named_with_its_place(loss, bad):
 def test_a_bad_parameter_is_named(parameters):
     with pytest.raises(ValueError, match=next(iter(parameters))):
         bv.SGDRegressor(**parameters).fit(*problem())
+
+
+@pytest.mark.parametrize("row", [1, 2, 3])
+def test_a_blow_up_on_one_row_of_many_is_not_missed(row):
+    X, y = problem(5000)
+    X = np.column_stack([X, 17.0 * (np.arange(len(y)) == row)])
+    model = bv.SGDRegressor(learning_rate="constant", tol=None, max_iter=30, random_state=0)
+    with pytest.raises(ValueError, match="diverged"):
+        model.fit(X, y)
+
+
+def test_a_huge_max_iter_reserves_no_memory():
+    assert bv.SGDRegressor(max_iter=10**12, random_state=0).fit(*problem()).n_iter_ < 100

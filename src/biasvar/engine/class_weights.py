@@ -29,7 +29,7 @@ def fixed_weights(class_weight: Any, classes: np.ndarray) -> Floats | None:
     return weights
 
 
-def balanced_weights(totals: Floats) -> Floats:
+def balanced_weights(totals: np.ndarray) -> Floats:
     """Return the weights that even out the class totals in the last axis; 0 for an absent class."""
     return totals.mean(axis=-1, keepdims=True) / np.where(totals, totals, np.inf)
 

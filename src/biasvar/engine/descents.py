@@ -18,6 +18,8 @@ from biasvar.kernels.rows import RowSets, repeat_set, rows_of, stack_sets
 
 _SECONDS_PER_ROW = 3e-8
 _SECONDS_PER_VALUE = 5e-10
+# A huge max_iter means no limit, and should not reserve room for every epoch.
+_RECORDED_EPOCHS = 10**6
 _NO_ROWS = np.empty(0, np.int64)
 
 
@@ -52,6 +54,8 @@ class Trainer:
 
     def squared_row_length(self) -> float:
         """Return the mean of ‖x‖² + 1, about the columns' means if there is an intercept."""
+        if self.settings.scaling and self.settings.scaling.scale:
+            return self.design.width + 1.0
         measured = Trainer(self.data, self.settings._replace(scaling=Scaling(True, True))).whole(0)
         offsets = 0.0 if self.settings.method.fit_intercept else measured.centres
         with np.errstate(all="ignore"):
@@ -135,7 +139,7 @@ class Trainer:
         method, stopping = self.settings.method, self.settings.stopping
         count, epochs = len(descents.rates), int(stopping.checkpoints[-1])
         shape = (count, len(stopping.checkpoints))
-        losses, scores = np.empty((2, count, epochs if with_curves else 0))
+        losses, scores = np.empty((2, count, min(epochs, _RECORDED_EPOCHS) if with_curves else 0))
         records = Records(
             np.empty((*shape, self.design.width + 1)),
             np.empty(shape, np.int64),

@@ -24,6 +24,7 @@ _CLASS_LOSSES = {"hinge": HINGE, "log_loss": LOG}
 _SCHEDULES = ("constant", "invscaling", "optimal", "adaptive", "adagrad")
 _FLAGS = ("fit_intercept", "shuffle", "early_stopping", "warm_start", "standardize")
 _EVERY_ROW = 2**62
+_RATE_CUTS = (5.0, 25.0, 125.0)
 
 # How many times the loss of zero weights counts as bouncing, and as divergence. Only the signs of a
 # classifier's scores matter, and even on scaled data its default schedule gives a loss that grows
@@ -114,12 +115,16 @@ def attempts(model: Any, settings: Settings, data: Dataset) -> Iterator[Settings
         # Columns far from 0 need tiny steps.
         settings = settings._replace(scaling=Scaling(centre=True, scale=False))
         yield settings
-    if model.learning_rate == "optimal" and not model.standardize:
+    rule, length = settings.method.rule, Trainer(data, settings).squared_row_length()
+    gentler = []
+    if model.learning_rate == "optimal" and math.isfinite(rule.delay * length):
         # That schedule suits rows of length 1, and the user chose no rate: start further along it.
-        rule = settings.method.rule
-        rule = rule._replace(delay=rule.delay * Trainer(data, settings).squared_row_length())
-        if math.isfinite(rule.delay):
-            yield settings._replace(method=settings.method._replace(rule=rule))
+        gentler = [rule._replace(delay=rule.delay * length)]
+    elif model.learning_rate == "invscaling" and learning_rate(rule, data.n_rows) * length < 1:
+        # The rate suits most rows, so a few long ones are to blame, such as a scaled rare category.
+        gentler = [rule._replace(rate=rule.rate / cut) for cut in _RATE_CUTS]
+    for each in gentler:
+        yield settings._replace(method=settings.method._replace(rule=each))
 
 
 def for_one_batch(settings: Settings) -> Settings:

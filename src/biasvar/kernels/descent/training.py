@@ -205,6 +205,8 @@ def _descend(
         verdict, stride = DIVERGED, max(len(train) // _SAMPLED_ROWS, 1)
         while status != DIVERGED and verdict != status and stride > 0:
             own, zero, _ = _assess(X, targets, train, stride, shared.loss, weights)
+            if stride > 1:  # The sample may miss a rare row that has run away; the epoch did not.
+                own = max(own, epoch_loss[0])
             zero = max(zero, descents.zero_losses[index])
             verdict = BOUNCING if own <= stopping.growth_limits[1] * zero else DIVERGED
             if own <= stopping.growth_limits[0] * zero:
