@@ -209,3 +209,18 @@ def test_a_column_that_gives_the_target_away(read):
     [warning] = read(HOMES.assign(price=dear, fee=HOMES["visits"].where(dear))).warnings
     assert "'fee' gives the target away" in warning
     assert not read(HOMES.assign(price=dear, same="x").sort_values("price")).warnings
+
+
+def test_a_code_with_an_underscore_is_not_a_number(read):
+    assert set(read(HOMES.assign(block=["1_12", "11_2"] * 20)).X["block"]) == {"1_12", "11_2"}
+
+
+def test_a_repeated_header_is_left_out(read):
+    lines = ROWS.splitlines()
+    problem = read("\n".join([HEADER, *lines[:9], HEADER, *lines[9:]]))
+    assert_is_homes(problem)
+    assert "Left out 1 row repeating the header." in problem.notes
+
+
+def test_a_few_small_counts_that_add_up_are_not_a_total(read):
+    assert len(read(HOMES.assign(price=[0] * 37 + [1, 1, 2])).y) == 40

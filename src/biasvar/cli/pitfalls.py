@@ -39,7 +39,7 @@ def is_identifier(column: pd.Series, is_unnamed: bool) -> bool:
 
 def is_totals_row(target: pd.Series) -> bool:
     """Return whether the last row holds the sum of the others, as spreadsheets often end."""
-    if is_text(target) or len(target) < 5:
+    if is_text(target) or np.count_nonzero(target.to_numpy()) < 5:
         return False
     last, rest = target.iloc[-1], target.iloc[:-1]
     return bool(abs(last) > rest.abs().max() and np.isclose(last, rest.sum(), rtol=1e-3, atol=0))

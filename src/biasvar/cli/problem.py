@@ -98,6 +98,16 @@ def _filled_rows(file: TableFile, as_text: list[str], dropped: list[str]) -> pd.
     return frame.drop(columns=[n for n in file.unnamed if n in frame and frame[n].isna().all()])
 
 
+def _without_repeated_headers(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Drop the copies of the header that joining files end to end leaves among the rows."""
+    if not all(is_text(column) for _, column in frame.items()):
+        return frame
+    is_header = frame.eq(list(frame.columns)).all(axis=1)
+    if is_header.any():
+        notes.append(f"Left out {counted(is_header.sum(), 'row')} repeating the header.")
+    return frame[~is_header]
+
+
 def _broken_lines(frame: pd.DataFrame) -> Iterator[str]:
     for name, column in frame.items():
         distinct = column.dropna().drop_duplicates() if is_text(column) else {}
@@ -198,7 +208,8 @@ def load_problem(options: Namespace, task: str | None = None) -> Problem:
     if file is None:
         frame = frame.astype(dict.fromkeys(as_text, str)).drop(columns=dropped)
     else:
-        frame = _typed(_filled_rows(file, as_text, dropped), as_text, options.decimal, notes)
+        frame = _without_repeated_headers(_filled_rows(file, as_text, dropped), notes)
+        frame = _typed(frame, as_text, options.decimal, notes)
     X = _usable_rows(frame, target, notes).copy()
     y, groups = X.pop(target), X.pop(group) if group else None
     if groups is not None and groups.isna().any():

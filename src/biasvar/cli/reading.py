@@ -110,7 +110,8 @@ def _plain_numbers(rows: duckdb.DuckDBPyRelation) -> list[bool]:
     """Return which text columns hold nothing but numbers that can be read in only one way."""
     # The first rows clear most columns, and one that they do not is only read more slowly.
     clear = _columns_with(rows.limit(_FIRST_ROWS), f"value NOT SIMILAR TO '{_THOUSANDS}'")
-    wordy = _columns_with(rows, "TRY_CAST(value AS DOUBLE) IS NULL")
+    # DuckDB would read a code such as 2_1 as 21.
+    wordy = _columns_with(rows, "TRY_CAST(value AS DOUBLE) IS NULL OR contains(value, '_')")
     doubtful = _columns_with(rows, "contains(value, '.')") - clear
     return [column not in wordy and column not in doubtful for column in rows.columns]
 
