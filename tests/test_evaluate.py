@@ -265,3 +265,17 @@ def test_published_auto_errors(auto_error, published):
         assert auto_error(degree, 10).fold_scores.mean() == pytest.approx(float(value), abs=1e-8)
     for degree, value in enumerate(answers["holdout_mse_published"]["values"], 1):
         assert auto_error(degree, 0.5).score == pytest.approx(float(value), abs=1e-8)
+
+
+def test_a_rare_class_that_was_never_held_out_is_not_said_to_be_missed():
+    y, rows = np.repeat([2, 0, 1], [1, 15, 14]), np.arange(30)
+    result = bv.evaluate(DummyClassifier(), rows[:, None], y, cv=[(rows[::2], rows[1::2])])
+    assert result.imbalance.sentence().endswith("No row of the rarest class, 2, was held out.")
+
+
+@pytest.mark.parametrize(("cv", "auc"), [("loo", 0.0), (5, 0.5)])
+def test_the_bias_of_leave_one_out_rankings_is_pointed_out(cv, auc):
+    X, y = np.zeros((20, 1)), np.arange(20) % 2
+    result = bv.evaluate(DummyClassifier(), X, y, cv=cv, metric="roc_auc")
+    assert result.score == auc
+    assert ("understates" in str(result)) == (cv == "loo")

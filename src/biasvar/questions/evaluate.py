@@ -29,6 +29,8 @@ from biasvar.questions.imbalance import (
 from biasvar.questions.result import PlottedResult, Summary, Table
 from biasvar.questions.runs import Run, run_models
 
+_RANKING_METRICS = {"roc_auc", "average_precision"}
+
 
 class PrecisionRecall(NamedTuple):
     """One class's precision and recall at every threshold, as `precision_recall_curve` gives."""
@@ -87,6 +89,11 @@ class Evaluation(PlottedResult):
             parts.append(
                 f"There is no interval for {', '.join(unknown)}: too few rows, groups or members "
                 "of a class were held out, or some predictions are not finite."
+            )
+        if self.plan.endswith("leave-one-out") and self.scores.keys() & _RANKING_METRICS:
+            parts.append(
+                "Leave-one-out understates how well a weak model ranks rows, because each row's "
+                "class is a little rarer in its own training set. Folds keep the classes' shares."
             )
         if self.imbalance is not None:
             parts.append(self.imbalance.sentence())

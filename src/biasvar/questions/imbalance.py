@@ -30,11 +30,16 @@ class Imbalance:
     majority_accuracy: float
 
     def sentence(self) -> str:
-        return (
+        opening = (
             f"The classes are imbalanced: always guessing {self.majority!r} has accuracy "
-            f"{show(self.majority_accuracy)}, and the model has {show(self.accuracy)}. On the "
-            f"rarest class, {self.minority!r} ({self.share:.1%} of the rows), it has precision "
-            f"{show(self.precision)}, recall {show(self.recall)} and F1 {show(self.f1)}."
+            f"{show(self.majority_accuracy)}, and the model has {show(self.accuracy)}."
+        )
+        if not self.share:
+            return f"{opening} No row of the rarest class, {self.minority!r}, was held out."
+        return (
+            f"{opening} On the rarest class, {self.minority!r} ({self.share:.1%} of the rows), it "
+            f"has precision {show(self.precision)}, recall {show(self.recall)} and F1 "
+            f"{show(self.f1)}."
         )
 
 
