@@ -82,6 +82,7 @@ def test_several_targets_match_scikit_learn(shape):
 )
 def test_lasso_cv_matches_scikit_learn(shape, settings):
     X, y = regression(*shape)
+    y = -y if "positive" in settings else y  # So that some coefficients do rise above 0.
     weights, settings = np.linspace(0.5, 2, len(y)), {"alphas": 12, "eps": 0.03, **settings}
     theirs = linear_model.LassoCV(tol=1e-13, max_iter=10**5, **settings).fit(X, y, weights)
     ours = LassoCV(**settings).fit(X, y, weights)

@@ -158,7 +158,7 @@ def test_frames_must_keep_their_column_names():
 
 def test_each_target_can_have_its_own_penalty():
     X, y = draw(30, 4, targets=(2,))
-    expected = linear_model.Ridge([0.1, 30]).fit(X, y)
+    expected = linear_model.Ridge(np.array([0.1, 30])).fit(X, y)
     assert_allclose(bv.Ridge([0.1, 30]).fit(X, y).coef_, expected.coef_)
 
 

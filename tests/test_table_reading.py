@@ -99,7 +99,7 @@ def test_other_encodings_are_named_and_then_read(read, encoding):
 
 
 def test_parquet_and_gzip(read, tmp_path):
-    duckdb.connect().from_df(HOMES).write_parquet(str(tmp_path / "homes.parquet"))
+    duckdb.from_df(HOMES).write_parquet(str(tmp_path / "homes.parquet"))
     assert_is_homes(read(None, name="homes.parquet"))
     assert_is_homes(read(gzip.compress(CLEAN.encode()), name="homes.csv.gz"))
 

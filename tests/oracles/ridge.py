@@ -1,4 +1,4 @@
-"""Ridge, scaling and resampling, written naively and in 60-digit arithmetic."""
+"""Ridge, scaling and resampling, written naively and in 200-digit arithmetic."""
 
 import mpmath
 import numpy as np
@@ -8,7 +8,7 @@ def _exact(values):
     return np.vectorize(mpmath.mpf, otypes=[object])(np.asarray(values, float))
 
 
-@mpmath.workdps(120)
+@mpmath.workdps(200)
 def ridge(X, y, alpha=0.0, weights=None, fit_intercept=True, scale=False):
     """Return a function that predicts. A vanishing penalty stands in for the least norm."""
     X, y = _exact(X), _exact(y).reshape(len(X), -1)
@@ -24,7 +24,7 @@ def ridge(X, y, alpha=0.0, weights=None, fit_intercept=True, scale=False):
     inverse = np.array(mpmath.inverse(mpmath.matrix(system.tolist())).tolist())
     coef = inverse @ (weighted @ (y - level))
 
-    @mpmath.workdps(120)
+    @mpmath.workdps(200)
     def predict(rows):
         return ((_exact(rows) - centre) @ coef + level).astype(float)
 

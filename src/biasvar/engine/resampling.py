@@ -45,7 +45,7 @@ def _has_every_class(data: Dataset, splits: Splits) -> Bools:
         return np.fromiter(each, bool)
     totals = _class_counts(data, np.arange(data.n_rows))
     complete = set_sizes(splits.test) < totals.min()
-    for index in np.flatnonzero(~complete):
+    for index in np.flatnonzero(~complete).tolist():
         complete[index] = (totals > _class_counts(data, splits.test_rows(index))).all()
     return complete
 

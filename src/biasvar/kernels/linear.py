@@ -11,7 +11,7 @@ from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.native import dot_rows, fortran
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.rows import RowSets, row_sets, set_sizes
-from biasvar.kernels.table import BLOCK_ROWS, Table, as_table, pack_rows
+from biasvar.kernels.table import BLOCK_ROWS, AnyTable, Table, as_table, pack_rows
 from biasvar.kernels.threads import run
 
 _TASK_ROWS = 8 * BLOCK_ROWS
@@ -61,7 +61,9 @@ def _predict(
 
 
 @singledispatch
-def predict_sets(X: Table, sets: RowSets, centres: Floats, coefs: Floats, levels: Floats) -> Floats:
+def predict_sets(
+    X: AnyTable, sets: RowSets, centres: Floats, coefs: Floats, levels: Floats
+) -> Floats:
     """Return level + (x - centre)·coef as fits × rows (set after set).
 
     Each set has its own `centres[set]`, `coefs[set, fit]` and `levels[set, fit]`.

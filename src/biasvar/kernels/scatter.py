@@ -14,7 +14,7 @@ from biasvar.kernels.compiling import exact_helper, helper, kernel
 from biasvar.kernels.native import cython
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.rows import RowSets, positions, row_sets
-from biasvar.kernels.table import Table, as_table
+from biasvar.kernels.table import AnyTable, Table, as_table
 from biasvar.kernels.threads import run
 
 _MIN_PIECE_ROWS = 2048
@@ -136,7 +136,7 @@ def merge_moments(parts: Moments, counts: np.ndarray, out: Moments | None = None
 
 
 @singledispatch
-def cut_moments(X: Table, y: Floats, weights: Floats, sets: RowSets) -> tuple[Moments, Ints]:
+def cut_moments(X: AnyTable, y: Floats, weights: Floats, sets: RowSets) -> tuple[Moments, Ints]:
     """Return the moments of pieces of the sets, and the set that each piece is part of.
 
     Threads share the pieces. Their size depends on the data's shape alone, so results do not

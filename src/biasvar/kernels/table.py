@@ -1,6 +1,6 @@
 """A view of any float matrix, dense or CSR, so that one compiled kernel reads them all."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -34,6 +34,10 @@ class RemoteTable:
     array: Any
     n_rows: int
     n_columns: int
+
+
+# A `Table`, or a `RemoteTable` where the function dispatches on it.
+AnyTable: TypeAlias = Any
 
 
 @helper

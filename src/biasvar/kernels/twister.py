@@ -35,7 +35,7 @@ def _fill(state: NDArray[np.uint32], place: int, bound: int, mask: int, out: Int
         word ^= (word << 15) & 0xEFC60000
         # Writing every draw, and counting only the kept ones, avoids an unpredictable branch.
         out[filled] = draw = (word ^ (word >> 18)) & mask
-        filled += draw < bound
+        filled += int(draw < bound)
         place += 1
     return place
 
@@ -45,8 +45,8 @@ def draw_integers(random: np.random.RandomState, bound: int, count: int) -> Ints
     if bound == 1:
         return np.zeros(count, np.int64)
     legacy: Any = random.get_state()
-    name, state, place, *gaussian = legacy
+    name, state, place, has_gaussian, gaussian = legacy
     out = np.empty(count, np.int64)
     place = _fill(state, place, bound, 2 ** (bound - 1).bit_length() - 1, out)
-    random.set_state((name, state, place, *gaussian))
+    random.set_state((name, state, place, has_gaussian, gaussian))
     return out

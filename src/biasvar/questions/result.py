@@ -37,7 +37,7 @@ def show(value: Any) -> str:
     if isinstance(value, numbers.Integral):
         return f"{value:,}"
     if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1e3 <= math.fabs(value) < 1e12 else f"{value:.4g}"
     return "" if value is None else printable(value)
 
 

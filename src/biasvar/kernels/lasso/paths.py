@@ -40,7 +40,7 @@ class PathFits(NamedTuple):
 
     def take(self, index: Any) -> "PathFits":
         """Apply a NumPy index to the leading axes of every part."""
-        return PathFits(*(np.asarray(part)[index] for part in self))  # type: ignore[arg-type]
+        return PathFits(*(np.asarray(part)[index] for part in self))
 
 
 @uncounted

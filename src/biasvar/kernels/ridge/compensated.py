@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.compiling import exact_helper, exact_kernel
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.table import Table, pack_rows
+from biasvar.kernels.table import AnyTable, Table, pack_rows
 from biasvar.kernels.threads import run
 
 _BLOCK_ROWS = 32
@@ -126,14 +126,14 @@ def _product(team: Team, X: Table, centre: Floats, T: Floats, n_tasks: int, out:
 
 
 @singledispatch
-def gradient_of(X: Table, y: Floats, weights: Floats, coef: Floats, centre: Floats) -> Floats:
+def gradient_of(X: AnyTable, y: Floats, weights: Floats, coef: Floats, centre: Floats) -> Floats:
     """Return Σ w r (x - centre) followed by Σ w r, for residuals r = y - (x, 1)·coef."""
     arrays = map(frozen, (y, weights, coef, centre))
     return run(_gradient, X, *arrays, _TASKS, seconds=X.n_rows * X.n_columns * 3e-9)
 
 
 @singledispatch
-def product_of(X: Table, centre: Floats, T: Floats) -> Any:
+def product_of(X: AnyTable, centre: Floats, T: Floats) -> Any:
     """Return (X - centre) T, correct to the last digit even where its terms nearly cancel."""
     out = np.empty((X.n_rows, T.shape[1]))
     run(_product, X, frozen(centre), frozen(T), _TASKS, out, seconds=X.n_rows * T.size * 4e-10)

@@ -9,7 +9,7 @@ from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.native import dot_rows, fortran
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.table import BLOCK_ROWS, Table, pack_rows
+from biasvar.kernels.table import BLOCK_ROWS, AnyTable, Table, pack_rows
 from biasvar.kernels.threads import run
 
 TASK_ROWS = 4 * BLOCK_ROWS
@@ -96,7 +96,13 @@ def leave_out_all(
 
 @singledispatch
 def leave_rows_out(
-    X: Table, y: Floats, weights: Floats, solved: Bools, fit: Smoother, min_slack: float, keep: bool
+    X: AnyTable,
+    y: Floats,
+    weights: Floats,
+    solved: Bools,
+    fit: Smoother,
+    min_slack: float,
+    keep: bool,
 ) -> LeftOut:
     """Leave out each row. It stays `solved` if 1 - h > min_slack. `keep` asks for its values."""
     n, (rank, p), outputs = X.n_rows, fit.basis.shape, len(fit.coefs)
