@@ -218,14 +218,12 @@ def power(name, n):
     return np.mean(ours), np.mean(theirs)
 
 
-_KNOWN_LOSS = pytest.mark.xfail(reason="5x2cv finds more here, with 10% false alarms")
-
-
-@pytest.mark.parametrize(
-    "name", ["linear", pytest.param("5-neighbours", marks=_KNOWN_LOSS), "tree"]
-)
-def test_power(name):
-    ours, theirs = np.mean([power(name, n) for n in SIZES], axis=0)
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("name", ["linear", "5-neighbours", "tree"])
+def test_power(name, n, request):
+    if (name, n) == ("5-neighbours", 1000):
+        request.applymarker(pytest.mark.xfail(reason="5x2cv finds more, with 10% false alarms"))
+    ours, theirs = power(name, n)
     assert ours > theirs
 
 

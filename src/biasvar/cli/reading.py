@@ -112,7 +112,8 @@ def _plain_numbers(rows: duckdb.DuckDBPyRelation) -> list[bool]:
     clear = _columns_with(rows.limit(_FIRST_ROWS), f"value NOT SIMILAR TO '{_THOUSANDS}'")
     # DuckDB would read a code such as 2_1 as 21.
     wordy = _columns_with(rows, "TRY_CAST(value AS DOUBLE) IS NULL OR contains(value, '_')")
-    doubtful = _columns_with(rows, "contains(value, '.')") - clear
+    unclear = ", ".join(_quoted(column) for column in rows.columns if column not in clear)
+    doubtful = _columns_with(rows.project(unclear), "contains(value, '.')") if unclear else set()
     return [column not in wordy and column not in doubtful for column in rows.columns]
 
 
