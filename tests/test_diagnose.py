@@ -17,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
 import biasvar as bv
+from biasvar.engine.refit import seeded_clone
 from biasvar.questions.diagnose import diagnose_each
 from biasvar.questions.references.fits import fit_references
 from biasvar.questions.references.smoothers import _surprise
@@ -199,6 +200,8 @@ def test_settings_are_recognised_by_what_they_mean():
 @pytest.mark.parametrize("encoder", [OneHotEncoder(handle_unknown="ignore"), TargetEncoder()])
 def test_a_frame_with_text_and_missing_cells(encoder):
     frame, y = table(rare_level=True)
+    # A target encoder can tell levels apart only if their means differ.
+    y = y + (frame["kind"] == "c").to_numpy() - (frame["kind"] == "a").to_numpy()
     frame.iloc[::20, 0] = np.nan
     before = frame.copy()
     front = make_column_transformer((encoder, ["kind"]), remainder=SimpleImputer())
@@ -206,7 +209,7 @@ def test_a_frame_with_text_and_missing_cells(encoder):
     found = bv.diagnose(model, frame, y, **QUICK)
     assert found.verdict == "bias"
     assert not found.failed_remedies
-    assert found.remedies[0].model.fit(frame, y).score(frame, y) > 0.5
+    assert seeded_clone(found.remedies[0].model, 0).fit(frame, y).score(frame, y) > 0.7
     pd.testing.assert_frame_equal(frame, before)
     assert not hasattr(model[-1], "coef_")
 

@@ -30,7 +30,7 @@ def _linked(fits: Floats, targets: Floats, weights: Floats) -> Floats:
         logs = special.log_softmax(settings[0] * scores[0] + settings[1:] + log_shares, axis=1)
         excess = (np.exp(logs) - targets) * weights[:, None]
         # A weak penalty keeps the settings finite when the classes can be separated.
-        value = 1e-3 * settings @ settings - weights @ row_products(targets, logs)
+        value = float(1e-3 * settings @ settings - weights @ row_products(targets, logs))
         return value, 2e-3 * settings + np.append(np.vdot(excess, scores[0]), excess.sum(axis=0))
 
     start = np.append(3.0, np.zeros(len(log_shares)))

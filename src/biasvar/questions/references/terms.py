@@ -30,7 +30,7 @@ class _Basis:
         count = int(np.clip(min(_KNOTS_IN_ALL // max(len(curved), 1), len(Z) // 8), 3, 31))
         places = (np.arange(1, count + 1) * len(Z)) // (count + 1)
         functions = [(column, _SLOPE, 0.0) for column in range(self.n_columns)]
-        for column in curved:
+        for column in curved.tolist():
             knots = np.unique(ordered[places, column])
             functions += [(column, kind, knot) for knot in knots for kind in (_BEND, _STEP)]
         self.columns, self.kinds, self.knots = map(np.array, zip(*functions, strict=True))

@@ -51,9 +51,9 @@ class Candidates:
         self.steps = split_front(model)[1]
         self.rest, self.last = joined(self.steps), self.steps[-1][1]
         self.classify = trial.data.classes is not None
-        self.matrix = None if get_tags(model).input_tags.pairwise else numeric_matrix(features)
+        self.matrix: Any = None if get_tags(model).input_tags.pairwise else numeric_matrix(features)
         self.opening: list[Any] = []
-        if sparse.issparse(self.matrix):
+        if self.matrix is not None and sparse.issparse(self.matrix):
             is_small = self._can_hold(self.matrix.shape[1], 2 * _MOST_COLUMNS)
             self.matrix = self.matrix.toarray() if is_small else None
             self.opening = [FunctionTransformer(to_dense, accept_sparse=True)]

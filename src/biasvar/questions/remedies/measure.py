@@ -129,9 +129,9 @@ def measure_remedies(
         gains.append(scale * np.array([own.losses[0] - losses for _, losses in fits]))
         best = fits[np.average(gains[-1], axis=1, weights=held.weights).argmax()][0]
         fields = {"name": name, "change": best.change, "treats": best.treats}
-        measured = _gain_of_choice(gains[-1], held)
+        gain, interval = _gain_of_choice(gains[-1], held)
         whole = behind(front if best.keeps_front else [], best.model)
-        remedies.append(remedy_with(loss, *measured, model=whole, **fields))
+        remedies.append(remedy_with(loss, gain, interval, model=whole, **fields))
     remedies.sort(key=lambda remedy: -remedy.gain)
     if len(remedies) > 1:
         remedies = _corrected_for_ranking(
