@@ -17,6 +17,11 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 
 
+def words_and_numbers(text):
+    numbers = re.findall(r"\d[\d,]*\.?\d*", text)
+    return re.findall(r"[^\W\d]+", text), [float(number.replace(",", "")) for number in numbers]
+
+
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     matplotlib.use("Agg")
@@ -33,7 +38,10 @@ def test_code_in_the_manual(page):
     for code, shown in BLOCK.findall(page.read_text()):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(compile(code, page.name, "exec"), names)
-        assert not shown or printed.getvalue().split() == shown.split()
+        if shown:
+            # Other processors round differently, which can move a tree's split.
+            words, numbers = words_and_numbers(shown)
+            assert words_and_numbers(printed.getvalue()) == (words, pytest.approx(numbers, 0.02))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
