@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -29,8 +30,15 @@ AUGMENTERS = [
 ]
 
 
-def repeat(X, y, rng):
-    return X, y
+@dataclass(frozen=True)
+class Repeat:
+    """Unlike a function's, its repr holds no address, so test names match between processes."""
+
+    def __call__(self, X, y, rng):
+        return X, y
+
+
+repeat = Repeat()
 
 
 @parametrize_with_checks(
