@@ -97,10 +97,14 @@ def summary(sections, machine):
     fresh = sections.get("fresh cases", {}).values()
     if ratios := [ratio for cells in fresh for ratio in speed_ups(cells, "scikit-learn,")]:
         mean = geometric_mean(ratios)
+        own = (cells for cells in fresh if cells[-1].startswith("2x scikit-learn"))
+        resampled = [ratio for cells in own for ratio in speed_ups(cells, "scikit-learn,")]
         parts += [
             "## Fresh cases, in sum",
             f"Over {len(ratios)} cases, the geometric mean is {mean:.1f}x scikit-learn. The target "
-            f"is 10x{f', and is {MISSED}' * (mean < 10)}.",
+            f"is 10x{f', and is {MISSED}' * (mean < 10)}. That counts single fits, predictions and "
+            f"the `refit` route too. Over the {len(resampled)} resampling jobs on biasvar's own "
+            f"models it is {geometric_mean(resampled or [1]):.1f}x.",
         ]
     rows = [cells for own in sections.values() for cells in own.values()]
     lost = [cells for cells in rows if MISSED in cells[-1] or min(speed_ups(cells), default=1) < 1]

@@ -118,6 +118,21 @@ def test_wide_tables_take_the_dual_form(model, plan, route):
     assert_same(found, refit(model, X, y, pairs))
 
 
+@pytest.mark.parametrize("plan", ["folds", "loo", "bootstrap"])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize(("centre", "scale"), [(True, True), (False, True), (True, False)])
+@pytest.mark.parametrize("kind", [linear_model.Ridge, linear_model.LinearRegression])
+def test_wide_tables_behind_a_scaler(kind, centre, scale, fit_intercept, plan):
+    X, y = draw(12, 300)
+    X = X * np.linspace(0.5, 3, 300) + 1
+    X[:, 7] = 0.1
+    scaler = StandardScaler(with_mean=centre, with_std=scale)
+    model = make_pipeline(scaler, kind(fit_intercept=fit_intercept))
+    found, routes, pairs = run(model, X, y + 5, plan)
+    assert routes == {"moments"}
+    assert_same(found, refit(model, X, y + 5, pairs))
+
+
 def test_overlapping_test_sets():
     X, y = draw(9, 2)
     found, routes, pairs = run(bv.Ridge(), X, y, LeavePOut(2))

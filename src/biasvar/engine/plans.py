@@ -330,4 +330,6 @@ def from_splitter(cv: Any, data: Dataset, seed: int | None = None) -> Plan:
     if not (is_repeatable and type(cv).__module__.startswith("sklearn.")):
         return listed(cv.split(data.X, data.y, groups), data.n_rows)
     n_splits = cv.get_n_splits(data.X, data.y, groups)
+    if n_splits * data.n_rows <= BATCH_ROWS:  # Keeping these is cheaper than drawing them twice.
+        return listed(cv.split(data.X, data.y, groups), data.n_rows)
     return Plan("listed", n_splits, lambda: batched(cv.split(data.X, data.y, groups), data.n_rows))

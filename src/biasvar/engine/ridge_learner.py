@@ -23,6 +23,7 @@ from biasvar.engine.splits import Splits
 from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION, is_constant, solve_ridge
+from biasvar.kernels.ridge.dual import DualProblem
 from biasvar.kernels.ridge.iterative import needs_iteration
 from biasvar.kernels.ridge.leave_one_out import leave_one_out
 from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem, target_blocks
@@ -193,21 +194,40 @@ class RidgeLearner(MomentsLearner):
 
 
 class DualRidgeLearner(Learner):
-    """For more columns than rows: one pass gives the inner products that every split needs."""
+    """For more columns than rows: one pass gives the inner products that every split needs.
+
+    Behind a scaler they differ between splits, and only the penalties share them.
+    """
 
     route = "moments"
     lists_training_rows = False
 
-    def __init__(self, data: Dataset, alphas: Floats, fit_intercept: bool) -> None:
+    def __init__(
+        self, data: Dataset, alphas: Floats, fit_intercept: bool, scaling: Scaling | None
+    ) -> None:
         check_moments_fit(data.n_rows, 6)
         check_finite("X", data.matrix)
-        self.data, self.alphas = data, alphas
+        self.data, self.alphas, self.scaling = data, alphas, scaling
         self._problem = RidgeProblem(data.matrix, data.targets, data.weights, fit_intercept)
+
+    def _dual(self, rows: Ints, weights: Floats) -> tuple[DualProblem, Floats | float]:
+        """Return the inner products as these training rows scale them, and a level to take off."""
+        if self.scaling is None:
+            return self._problem.dual, 0.0
+        X, y, total = self.data.matrix, self.data.targets, weights.sum(keepdims=True)
+        mean, scales = weights @ X[rows] / total, np.ones(1)
+        if self.scaling.scale:
+            scales = scaler_divisors(total, mean, weights @ (X[rows] - mean) ** 2 / total)[0]
+        if not (self._problem.fit_intercept or self.scaling.centre):
+            return DualProblem(X / scales, y, None), 0.0
+        # On centred columns, leaving out the intercept changes the level and no coefficient.
+        level = 0.0 if self._problem.fit_intercept else weights @ y[rows] / total
+        return DualProblem((X - mean) / scales, y, np.zeros_like(mean)), level
 
     @single_blas_thread
     @np.errstate(all="ignore")
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
-        data, dual = self.data, self._problem.dual
+        data = self.data
         predictions = np.empty((len(self.alphas), splits.test.offsets[-1], data.targets.shape[1]))
         solved = np.zeros((len(self.alphas), len(splits)), bool)
         for index in range(len(splits)):
@@ -215,13 +235,15 @@ class DualRidgeLearner(Learner):
             weights = data.row_weights * counts
             rows, places = np.flatnonzero(weights), slice(*splits.test.offsets[index : index + 2])
             if len(rows):
+                dual, unfitted = self._dual(rows, weights[rows])
                 duals, levels, solved[:, index] = dual.solve(rows, weights[rows], self.alphas)
-                predictions[:, places] = dual.predict(rows, duals, levels, splits.test_rows(index))
+                test = splits.test_rows(index)
+                predictions[:, places] = dual.predict(rows, duals, levels - unfitted, test)
         return Answers({"predict": predictions}, solved)
 
     @np.errstate(all="ignore")
     def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
-        return _left_out_answers(self._problem, self.alphas)
+        return None if self.scaling else _left_out_answers(self._problem, self.alphas)
 
 
 class _BlockLearner(Learner):
@@ -276,9 +298,9 @@ def ridge_learner(
         return _BlockLearner(learners, data.targets.size * len(models)) if learners else None
     if p <= n or (scaling and min(alphas) > 0 and p <= max(2 * n, 200)):
         return RidgeLearner(data, np.array(alphas, float), bool(fit_intercept), scaling, cutoff)
-    if scaling or (cutoff and cutoff**2 * MAX_CONDITION > 1e-3):
+    if cutoff and cutoff**2 * MAX_CONDITION > 1e-3:
         return None
-    return DualRidgeLearner(data, np.array(alphas, float), bool(fit_intercept))
+    return DualRidgeLearner(data, np.array(alphas, float), bool(fit_intercept), scaling)
 
 
 class ScikitLearnRidge:
