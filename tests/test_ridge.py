@@ -101,6 +101,18 @@ def test_tiny_column_is_kept_and_constant_one_is_not_scaled_up(with_duplicates):
     assert_allclose(model.coef_, [3e12, 0, *[1e-6] * 2 * with_duplicates], rtol=1e-10)
 
 
+def test_a_column_whose_squares_underflow_is_refused():
+    X, y = draw(30, 2)
+    X[:, 1] *= 1e-170
+    for call in (
+        bv.LinearRegression().fit,
+        lambda *data: bv.evaluate(bv.LinearRegression(), *data),
+    ):
+        with pytest.raises(ValueError, match="Column 1 of X is so small"):
+            call(X, y)
+    assert_allclose(bv.Ridge().fit(X, y).predict(X), linear_model.Ridge().fit(X, y).predict(X))
+
+
 def test_large_offset_fits_exactly():
     X = 2e14 + 5e12 * np.arange(12.0)[:, None]
     y = 3e-13 * X[:, 0] - 7

@@ -91,12 +91,13 @@ class MomentsLearner(Learner):
         if not np.isfinite(moments.offset).all():
             check_finite("X", self.data.matrix)
         scales = standard_scales(moments, p) if self.scaling.scale else np.ones((1, p))
+        is_usable = (moments.weight > 0) & ~moments.has_underflow[:, :p].any(axis=1)
         if not (self.fit_intercept or self.scaling.centre):
             moments = moments.about_origin()
         coefs, solved = self.solve(moments, scales)
         mean = moments.mean
         levels = mean[:, None, p:] * self.fit_intercept
-        return LinearFits(mean[:, :p], coefs, levels, solved & (moments.weight > 0)[:, None])
+        return LinearFits(mean[:, :p], coefs, levels, solved & is_usable[:, None])
 
     def fit_splits(self, splits: Splits) -> LinearFits:
         return self.fit_moments(training_moments(self.data, splits))

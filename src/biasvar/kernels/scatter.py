@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.compiling import exact_helper, helper, kernel
 from biasvar.kernels.native import cython
 from biasvar.kernels.parallel import Team, for_each
@@ -19,6 +19,7 @@ from biasvar.kernels.threads import run
 
 _MIN_PIECE_ROWS = 2048
 _MAX_PIECES = 16
+_SMALLEST_VARIANCE = 1e-300
 
 
 class Moments(NamedTuple):
@@ -36,6 +37,11 @@ class Moments(NamedTuple):
     @property
     def variance(self) -> Floats:
         return self.scatter.diagonal(axis1=1, axis2=2) / self.weight[:, None]
+
+    @property
+    def has_underflow(self) -> Bools:
+        """Which columns of each set vary, but by so little that their squares are lost."""
+        return (self.offset != 0) & (self.variance < _SMALLEST_VARIANCE)
 
     def select(self, chosen: slice | Ints) -> "Moments":
         return Moments(*(part[chosen] for part in self))

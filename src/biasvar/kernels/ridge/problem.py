@@ -97,6 +97,11 @@ class RidgeProblem:
         return Factorisation(factor, np.abs(centre) * np.sqrt(self.total_weight))
 
     def _by_moments(self, alpha: float, *, whiten: bool = False) -> Solved:
+        # Under any penalty such a column has no effect, but least squares would need it.
+        if alpha == 0 and (tiny := self.moments.has_underflow[0, : self.n_columns]).any():
+            raise ValueError(
+                f"Column {tiny.argmax()} of X is so small that its squares underflow. Rescale it."
+            )
         penalty = np.where(is_constant(self.moments)[:, None, : self.n_columns], np.inf, alpha)
         return solve_ridge(self.moments.scatter, penalty, whiten=whiten)
 
