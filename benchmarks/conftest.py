@@ -1,6 +1,8 @@
 """`race` times biasvar beside its peers in one run, after checking that the answers agree."""
 
+import os
 import time
+import zlib
 
 import numpy as np
 import pytest
@@ -33,6 +35,13 @@ def _best_time(call):
 
 def same_numbers(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
+
+
+@pytest.fixture
+def random(request):
+    """Return the generator that draws this benchmark's case, from `BIASVAR_SEED` and its name."""
+    seed = int(os.environ.get("BIASVAR_SEED", "0"))
+    return np.random.default_rng([seed, zlib.crc32(request.node.name.encode())])
 
 
 @pytest.fixture

@@ -1,8 +1,6 @@
 """Every family of model through every interface, on cases drawn from `BIASVAR_SEED`."""
 
 import functools
-import os
-import zlib
 
 import numpy as np
 import pandas as pd
@@ -20,12 +18,6 @@ from benchmarks.test_embedding import python
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PARTITIONS = ["5-fold", "shuffled", "grouped"]
-
-
-@pytest.fixture
-def random(request):
-    seed = int(os.environ.get("BIASVAR_SEED", "0"))
-    return np.random.default_rng([seed, zlib.crc32(request.node.name.encode())])
 
 
 def score(case, predicted):
