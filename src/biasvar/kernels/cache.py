@@ -20,6 +20,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 
 _KERNELS = Path(__file__).parent
 _KERNEL_IMPORT = re.compile(r"^\s*from biasvar\.kernels\.([\w.]+) import", re.MULTILINE)
@@ -67,7 +68,8 @@ class KernelCache(caching.NullCache):
         return f"{self._name}-{variant}-{self._sources}.kernel"
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
-        target_context.refresh()
+        # Machine code needs only the runtime. Setting up the compiler too would take half a second.
+        rtsys.initialize(target_context)
         name = self._file_name(signature, target_context.codegen())
         for folder in cache_folders():
             with contextlib.suppress(OSError):
