@@ -4,8 +4,8 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.model_selection import KFold, LeaveOneOut
 
+from biasvar.engine.cv_argument import make_plan
 from biasvar.engine.dataset import make_dataset
-from biasvar.engine.plans import make_plan
 from biasvar.engine.resampling import Resampler
 
 

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import biasvar as bv
-from biasvar.kernels.twister import draw_integers
+from biasvar.kernels.twister import draw_integers, shuffled, twister
 from tests.test_ridge import draw
 
 NAMES = ["cross_val_score", "cross_validate", "cross_val_predict"]
@@ -181,6 +181,7 @@ def test_bias_variance_decomp_equals_mlxtend(model, target, options):
 
 @pytest.mark.parametrize("bound", [1, 2, 150, 1024, 1025, 80_000, 2**32])
 def test_compiled_draws_equal_numpys(bound):
-    ours, theirs = np.random.RandomState(3), np.random.RandomState(3)
+    ours, theirs = twister(3), np.random.RandomState(3)
     for count in (5, 2000, 619):
         assert_array_equal(draw_integers(ours, bound, count), theirs.randint(bound, size=count))
+        assert_array_equal(shuffled(ours, np.arange(count)), theirs.permutation(count))

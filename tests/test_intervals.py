@@ -10,10 +10,10 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 
 import biasvar as bv
+from biasvar.engine.cv_argument import make_plan
 from biasvar.engine.dataset import make_dataset
 from biasvar.engine.held_out import HeldOut
 from biasvar.engine.intervals import holm, mean_estimate
-from biasvar.engine.plans import make_plan
 from biasvar.engine.selection import scores_of_choice
 from tests.oracles import uncertainty as naive
 

@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import biasvar as bv
+from biasvar.engine.cv_argument import make_plan
 from biasvar.engine.dataset import make_dataset, numeric_matrix
-from biasvar.engine.plans import make_plan
 from biasvar.engine.splits import Splits
 from biasvar.kernels.rows import repeat_set, stack_sets
 from tests.test_routes import refit, run

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -18,8 +18,10 @@ from sklearn.svm import SVR
 
 import biasvar as bv
 from biasvar.engine import plans
+from biasvar.engine.cv_argument import make_plan
 from biasvar.engine.dataset import make_dataset
 from biasvar.engine.resampling import Resampler
+from biasvar.engine.splitters import from_splitter
 from tests.test_ridge import draw
 
 
@@ -33,7 +35,7 @@ def held_out(plan):
 
 
 def test_ten_rows_in_three_folds():
-    assert list(map(len, held_out(plans.make_plan(3, dataset(10))))) == [4, 3, 3]
+    assert list(map(len, held_out(make_plan(3, dataset(10))))) == [4, 3, 3]
 
 
 @given(st.integers(6, 60), st.integers(2, 6), st.integers(0, 99))
@@ -42,15 +44,50 @@ def test_plain_plans_are_scikit_learns(n, folds, seed):
         (folds, model_selection.KFold(folds, shuffle=True, random_state=seed)),
         (0.3, model_selection.ShuffleSplit(1, test_size=0.3, random_state=seed)),
     ]:
-        ours = plans.make_plan(cv, dataset(n), seed).pairs()
+        ours = make_plan(cv, dataset(n), seed).pairs()
         for own, theirs in zip(ours, splitter.split(np.zeros(n)), strict=True):
             assert list(map(list, own)) == list(map(list, theirs))
+
+
+@st.composite
+def splitters(draw):
+    folds, seed = draw(st.integers(2, 5)), draw(st.none() | st.integers(0, 2**32 - 1))
+    name = draw(st.sampled_from(["KFold", "StratifiedKFold", "GroupKFold", "TimeSeriesSplit"]))
+    if name == "TimeSeriesSplit":
+        longest, gap = draw(st.none() | st.integers(1, 9)), draw(st.integers(0, 2))
+        return model_selection.TimeSeriesSplit(folds, max_train_size=longest, gap=gap)
+    if name != "GroupKFold" and seed is not None and draw(st.booleans()):
+        repeated = getattr(model_selection, f"Repeated{name}")
+        return repeated(n_splits=folds, n_repeats=3, random_state=seed)
+    return getattr(model_selection, name)(folds, shuffle=seed is not None, random_state=seed)
+
+
+@settings(max_examples=300)
+@given(splitters(), st.integers(30, 900), st.integers(2, 5), st.integers(0, 99))
+def test_splitters_are_dealt_as_scikit_learn_deals_them(splitter, n, n_classes, seed):
+    random = np.random.default_rng(seed)
+    labels = random.permutation(np.append(np.arange(25), random.zipf(2, n - 25)) % n_classes)
+    groups = None
+    if isinstance(splitter, model_selection.GroupKFold):
+        groups = np.append(np.arange(5), random.integers(n // 3, size=n - 5)) * 7
+    labels = np.array(list("edcba"), object)[labels] if seed % 2 else labels
+    plan = from_splitter(splitter, dataset(n, labels=labels, groups=groups))
+    for own, theirs in zip(plan.pairs(), splitter.split(labels, labels, groups), strict=True):
+        assert list(map(list, own)) == list(map(list, theirs))
+    assert plan.n_splits == splitter.get_n_splits()
+
+
+def test_what_a_splitter_warns_of_is_still_said():
+    with pytest.warns(UserWarning, match="least populated class"):
+        from_splitter(model_selection.StratifiedKFold(3), dataset(7, labels=[0] * 5 + [1] * 2))
+    with pytest.warns(UserWarning, match="groups parameter is ignored"):
+        from_splitter(model_selection.KFold(3), dataset(6, groups=[0, 1] * 3))
 
 
 @given(st.lists(st.integers(4, 20), min_size=2, max_size=4), st.integers(2, 4), st.integers(0, 99))
 def test_rows_sorted_by_class_are_stratified(counts, folds, seed):
     labels = np.repeat(np.arange(len(counts)), counts)
-    tests = held_out(plans.make_plan(folds, dataset(len(labels), labels=labels), seed))
+    tests = held_out(make_plan(folds, dataset(len(labels), labels=labels), seed))
     assert sorted(np.concatenate(tests)) == list(range(len(labels)))
     assert np.ptp([np.bincount(labels[test]) for test in tests], axis=0).max() <= 1
     assert np.ptp(list(map(len, tests))) <= 1
@@ -60,7 +97,7 @@ def test_rows_sorted_by_class_are_stratified(counts, folds, seed):
 def test_groups_are_never_split(cv):
     groups = np.random.default_rng(0).choice(list("abcdefgh"), 60)
     data = dataset(60, groups=groups)
-    plan = plans.bootstrap(data, 20, 0) if cv == "bootstrap" else plans.make_plan(cv, data)
+    plan = plans.bootstrap(data, 20, 0) if cv == "bootstrap" else make_plan(cv, data)
     for train, test in plan.pairs():
         assert not set(groups[train]) & set(groups[test])
         assert len({*train, *test}) == 60
@@ -88,14 +125,14 @@ def test_long_plans_are_generated_as_needed_and_repeat():
 )
 def test_bad_plans_are_refused_before_any_kernel_runs(cv, message):
     with pytest.raises(ValueError, match=message):
-        plans.make_plan(cv, dataset(10))
+        make_plan(cv, dataset(10))
 
 
 def test_rare_class_is_named_and_all_folds_share_one_class_list():
     labels = np.array(["cat"] * 10 + ["fox"] * 10 + ["ant"], object)
     data = make_dataset(draw(21, 2)[0], labels, classify=True)
     with pytest.warns(UserWarning, match="Class 'ant' has only 1 row"):
-        plan = plans.make_plan(3, data)
+        plan = make_plan(3, data)
     for model in (GaussianNB(), bv.LogisticRegression(), bv.DecisionTreeClassifier()):
         chances = Resampler([model], data, seed=0).out_of_fold(plan, ["proba"])["proba"][0]
         assert_allclose(chances.sum(axis=1), 1)

@@ -14,21 +14,22 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import biasvar as bv
 from biasvar.engine import plans
+from biasvar.engine.cv_argument import make_plan
 from biasvar.engine.dataset import make_dataset
 from biasvar.engine.resampling import Resampler
 from tests.oracles import ridge as oracle
 from tests.test_ridge import draw
 
 PLANS = {
-    "folds": lambda data: plans.make_plan(3, data),
-    "holdout": lambda data: plans.make_plan(0.3, data),
-    "loo": lambda data: plans.make_plan("loo", data),
-    "repeated": lambda data: plans.make_plan(RepeatedKFold(n_splits=2, n_repeats=2), data),
-    "shuffled": lambda data: plans.make_plan(ShuffleSplit(3, test_size=0.3), data),
-    "time": lambda data: plans.make_plan(TimeSeriesSplit(2), data),
+    "folds": lambda data: make_plan(3, data),
+    "holdout": lambda data: make_plan(0.3, data),
+    "loo": lambda data: make_plan("loo", data),
+    "repeated": lambda data: make_plan(RepeatedKFold(n_splits=2, n_repeats=2), data),
+    "shuffled": lambda data: make_plan(ShuffleSplit(3, test_size=0.3), data),
+    "time": lambda data: make_plan(TimeSeriesSplit(2), data),
     "bootstrap": lambda data: plans.bootstrap(data, 5, seed=0),
     "subsets": lambda data: plans.nested_subsets(
-        plans.make_plan(2, data).pairs, 2, [data.n_rows // 3, data.n_rows // 2], data.n_rows
+        make_plan(2, data).pairs, 2, [data.n_rows // 3, data.n_rows // 2], data.n_rows
     ),
 }
 
@@ -36,7 +37,7 @@ PLANS = {
 def run(model, X, y, plan, weights=None):
     """Return the engine's predictions, the routes that it took, and the plan's pairs."""
     data = make_dataset(X, y, classify=False, sample_weight=weights)
-    plan = PLANS[plan](data) if isinstance(plan, str) else plans.make_plan(plan, data)
+    plan = PLANS[plan](data) if isinstance(plan, str) else make_plan(plan, data)
     outcomes = list(Resampler([model], data).outcomes(plan, ["predict"]))
     predictions = np.concatenate([outcome.predictions["predict"][0] for outcome in outcomes])
     return predictions, {outcome.route for outcome in outcomes}, list(plan.pairs())

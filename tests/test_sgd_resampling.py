@@ -14,6 +14,7 @@ import biasvar as bv
 from biasvar.engine import plans
 from biasvar.engine.dataset import make_dataset
 from biasvar.engine.descents import Trainer
+from biasvar.engine.folds import k_fold
 from biasvar.engine.refit import fit_rows, respond
 from biasvar.engine.resampling import Resampler
 from biasvar.kernels.threads import thread_limit
@@ -63,7 +64,7 @@ def test_the_compiled_route_equals_looping_over_fit(name, variant):
     X = sparse.csr_array(X) if variant == "sparse" else X + 0.5
     weights = np.arange(90) % 4 / 2 if variant == "weighted bootstrap" else None
     data = make_dataset(X, y, classify=bool(classes), sample_weight=weights)
-    plan = plans.k_fold(data, 3, 0) if weights is None else plans.bootstrap(data, 3, 0)
+    plan = k_fold(data, 3, 0) if weights is None else plans.bootstrap(data, 3, 0)
     responses = ["predict", *{"hinge": ["score"], "log": ["proba"]}.get(name, [])]
     assert assert_equals_refitting([model], data, plan, responses) == {"compiled"}
 
@@ -72,7 +73,7 @@ def test_the_compiled_route_equals_looping_over_fit(name, variant):
 def test_many_values_of_max_iter_share_one_run(monkeypatch):
     data = make_dataset(*problem(), classify=False)
     models = [bv.SGDRegressor(max_iter=n, random_state=0) for n in (500, 1, 7, 3, 7)]
-    plan = plans.k_fold(data, 4, 0)
+    plan = k_fold(data, 4, 0)
     assert assert_equals_refitting(models, data, plan, ["predict"]) == {"compiled"}
     descents, run = [], Trainer.run
 
@@ -91,14 +92,14 @@ def test_an_unseeded_model_takes_each_splits_seed():
 
     data = make_dataset(*problem(), classify=False)
     both = Resampler([bv.SGDRegressor(), Refitted()], data, seed=5)
-    ours, refitted = both.out_of_fold(plans.k_fold(data, 3, 0), ["predict"])["predict"]
+    ours, refitted = both.out_of_fold(k_fold(data, 3, 0), ["predict"])["predict"]
     np.testing.assert_allclose(ours, refitted, rtol=1e-9)
 
 
 def test_failed_descents_go_to_fit_which_rescues_or_explains_them():
     X, y = problem()
     model, data = bv.SGDRegressor(random_state=0), make_dataset(X + 100, y, classify=False)
-    assert_equals_refitting([model], data, plans.k_fold(data, 3, 0), ["predict"])
+    assert_equals_refitting([model], data, k_fold(data, 3, 0), ["predict"])
     with pytest.raises(ValueError, match="standardize=True"):
         bv.evaluate(model, X * 1000, y)
 

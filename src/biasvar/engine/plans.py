@@ -1,18 +1,14 @@
 """Plans: the training and test rows of each resample, generated as they are needed."""
 
-import copy
-import numbers
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from sklearn import model_selection
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.splits import Splits
-from biasvar.inputs import as_seed, check_number
+from biasvar.inputs import check_number
 from biasvar.kernels.arrays import Ints
 from biasvar.kernels.rows import RowSets, positions, row_sets, stack_sets
 
@@ -37,41 +33,6 @@ class Plan:
                 yield splits.train_rows(index), splits.test_rows(index)
 
 
-def make_plan(cv: Any, data: Dataset, random_state: Any = 0) -> Plan:
-    """Return the plan that a question's `cv` argument names."""
-    if isinstance(cv, Plan):
-        return cv
-    if isinstance(cv, str) and cv in ("loo", "alo"):
-        if data.groups is not None:
-            return from_splitter(model_selection.LeaveOneGroupOut(), data)
-        return leave_one_out(data.n_rows, approximate=cv == "alo")
-    if isinstance(cv, numbers.Integral):
-        return k_fold(data, int(cv), as_seed(random_state))
-    if isinstance(cv, numbers.Real):
-        return holdout(data, float(cv), as_seed(random_state))
-    if isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
-        raise ValueError(
-            "cv must be a number of folds, a holdout fraction, 'loo', 'alo', a splitter or "
-            f"pairs of training and test rows (or '.632+', for evaluate and compare), not {cv!r}."
-        )
-    plan = from_splitter(cv, data, as_seed(random_state))
-    if data.groups is not None and data.groups.max() + 1 < data.n_rows:
-        _check_keeps_groups(plan, data.groups)
-    return plan
-
-
-def _check_keeps_groups(plan: Plan, groups: Ints) -> None:
-    """Most of scikit-learn's splitters accept groups and ignore them, which leaks."""
-    for number, (train, test) in enumerate(plan.pairs()):
-        is_shared = np.isin(groups[test], groups[train])
-        if is_shared.any():
-            raise ValueError(
-                f"cv: split {number} tests row {test[is_shared.argmax()]} and trains on others of "
-                "its group. Use a number of folds or a splitter such as GroupKFold, or leave out "
-                "groups."
-            )
-
-
 def leave_one_out(n_rows: int, *, approximate: bool = False) -> Plan:
     if n_rows < 2:
         raise ValueError(f"Leave-one-out needs at least 2 rows, and X has {n_rows}.")
@@ -89,100 +50,6 @@ def leave_out_each(rows: Ints, n_rows: int) -> Plan:
     bounds = np.arange(len(rows) + 1)
     splits = Splits(n_rows, row_sets(rows, bounds[:-1], bounds[1:]))
     return Plan("listed", len(rows), lambda: [splits])
-
-
-def _plain_folds(n_rows: int, folds: int, seed: int | None, repeats: int = 1) -> Plan:
-    """The splits of scikit-learn's `KFold` and `RepeatedKFold`; unshuffled if there is no seed."""
-    if folds > n_rows:
-        raise ValueError(f"cv asks for {folds} folds, but X has only {n_rows} rows.")
-    sizes = n_rows // folds + (np.arange(folds) < n_rows % folds)
-    stops = sizes.cumsum()
-
-    def batches() -> Iterator[Splits]:
-        random = None if seed is None else np.random.RandomState(seed)
-        for _ in range(repeats):
-            rows = np.arange(n_rows)
-            if random is not None:
-                fold_of_row = np.empty(n_rows, np.min_scalar_type(folds))
-                fold_of_row[random.permutation(n_rows)] = np.repeat(np.arange(folds), sizes)
-                rows = fold_of_row.argsort(kind="stable")
-            yield Splits(n_rows, row_sets(rows, stops - sizes, stops))
-
-    return Plan("folds", folds * repeats, batches)
-
-
-def _stratified_folds(data: Dataset, folds: int, seed: int, repeats: int) -> Plan:
-    """Deal each class's shuffled rows to the folds in turn."""
-    if folds > data.n_rows:
-        raise ValueError(f"cv asks for {folds} folds, but X has only {data.n_rows} rows.")
-
-    def batches() -> Iterator[Splits]:
-        random = np.random.default_rng(seed)
-        for _ in range(repeats):
-            order = random.permutation(data.n_rows)
-            order = order[data.codes[order].astype(np.uint16).argsort(kind="stable")]
-            yield Splits(data.n_rows, stack_sets([np.sort(order[f::folds]) for f in range(folds)]))
-
-    return Plan("folds", folds * repeats, batches)
-
-
-def _grouped_folds(data: Dataset, groups: Ints, folds: int, seed: int, repeats: int) -> Plan:
-    """Deal shuffled groups to the folds, in order of their main class if there are classes."""
-    n_groups = int(groups.max()) + 1
-    if folds > n_groups:
-        raise ValueError(f"cv asks for {folds} folds, but groups has only {n_groups} values.")
-    sizes = np.bincount(groups)
-    strata = np.zeros(n_groups) if data.classes is None else np.bincount(groups, data.codes) / sizes
-
-    def batches() -> Iterator[Splits]:
-        random = np.random.default_rng(seed)
-        for _ in range(repeats):
-            order = np.lexsort((random.permutation(n_groups), strata))
-            fold_of_row = (order.argsort() % folds)[groups]
-            tests = [np.flatnonzero(fold_of_row == fold) for fold in range(folds)]
-            yield Splits(data.n_rows, stack_sets(tests))
-
-    return Plan("folds", folds * repeats, batches)
-
-
-def _warn_of_rare_class(data: Dataset, folds: int) -> None:
-    counts = np.bincount(data.codes)
-    if data.classes is not None and counts.min() < folds:
-        rare = data.classes.tolist()[counts.argmin()]
-        warnings.warn(
-            f"Class {rare!r} has only {counts.min()} row(s), too few for each of the {folds} parts "
-            "of the data to hold it. Gather more rows, or merge or drop that class.",
-            stacklevel=2,
-        )
-
-
-def k_fold(data: Dataset, folds: int, seed: int, repeats: int = 1) -> Plan:
-    """Shuffled folds: stratified for classes, and keeping groups whole. One batch per repeat."""
-    check_number("cv", folds, at_least=2, whole=True)
-    if data.classes is not None:
-        _warn_of_rare_class(data, folds)
-    if data.groups is not None:
-        return _grouped_folds(data, data.groups, folds, seed, repeats)
-    if data.classes is not None:
-        return _stratified_folds(data, folds, seed, repeats)
-    return _plain_folds(data.n_rows, folds, seed, repeats)
-
-
-def holdout(data: Dataset, fraction: float, seed: int) -> Plan:
-    """Hold out a share of the rows, or of the groups. Classes keep their proportions."""
-    check_number("cv, as a holdout fraction,", fraction, above=0, below=1)
-    rows = np.arange(data.n_rows)
-    if data.classes is not None:
-        _warn_of_rare_class(data, 2)
-    if data.groups is None and data.classes is not None:
-        order = shuffled_order(data, rows, np.random.default_rng(seed))
-        n_train = data.n_rows - int(np.ceil(fraction * data.n_rows))
-        pair = np.sort(order[:n_train]), np.sort(order[n_train:])
-    else:
-        name = "ShuffleSplit" if data.groups is None else "GroupShuffleSplit"
-        splitter = getattr(model_selection, name)(1, test_size=fraction, random_state=seed)
-        pair = next(splitter.split(rows, None, data.groups))
-    return Plan("holdout", 1, listed([pair], data.n_rows).batches)
 
 
 def shuffled_order(data: Dataset, rows: Ints, random: np.random.Generator) -> Ints:
@@ -302,34 +169,3 @@ def listed(pairs: Iterable[Pair], n_rows: int) -> Plan:
     """Check and keep the given pairs of training and test rows."""
     batches = list(batched(pairs, n_rows))
     return Plan("listed", sum(map(len, batches)), lambda: batches)
-
-
-def from_splitter(cv: Any, data: Dataset, seed: int | None = None) -> Plan:
-    """Return the splits of a scikit-learn splitter or an iterable of pairs.
-
-    A splitter that shuffles with no `random_state` of its own takes `seed`, if there is one.
-    """
-    if not hasattr(cv, "split"):
-        return listed(cv, data.n_rows)
-    if type(cv) is model_selection.LeaveOneOut:
-        return leave_one_out(data.n_rows)
-    own_seed = getattr(cv, "random_state", 0)
-    if own_seed is None and getattr(cv, "shuffle", True):
-        if seed is None:
-            return listed(cv.split(data.X, data.y, data.group_labels), data.n_rows)
-        cv = copy.copy(cv)
-        cv.random_state = own_seed = seed
-    is_repeatable = own_seed is None or isinstance(own_seed, numbers.Integral)
-    if type(cv) is model_selection.KFold and is_repeatable:
-        return _plain_folds(data.n_rows, cv.n_splits, own_seed)
-    if type(cv) is model_selection.RepeatedKFold and is_repeatable:
-        folds = cv.get_n_splits() // cv.n_repeats
-        return _plain_folds(data.n_rows, folds, own_seed, cv.n_repeats)
-    # Another library's splitter may draw different splits each time, so its splits are kept.
-    groups = data.group_labels
-    if not (is_repeatable and type(cv).__module__.startswith("sklearn.")):
-        return listed(cv.split(data.X, data.y, groups), data.n_rows)
-    n_splits = cv.get_n_splits(data.X, data.y, groups)
-    if n_splits * data.n_rows <= BATCH_ROWS:  # Keeping these is cheaper than drawing them twice.
-        return listed(cv.split(data.X, data.y, groups), data.n_rows)
-    return Plan("listed", n_splits, lambda: batched(cv.split(data.X, data.y, groups), data.n_rows))

@@ -1,20 +1,22 @@
 """Decides whether a call in scikit-learn's terms has a fast route that gives the same numbers."""
 
 import contextlib
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
 from sklearn.base import is_classifier
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import StratifiedKFold, check_cv
 from sklearn.pipeline import Pipeline
 
 from biasvar.engine.dataset import Dataset, make_dataset
-from biasvar.engine.plans import Plan, from_splitter
+from biasvar.engine.plans import Plan
 from biasvar.engine.resampling import Resampler
 from biasvar.engine.routes import may_have_learner
 from biasvar.engine.scoring import split_scores
+from biasvar.engine.splitters import from_splitter, has_plain_classes
 from biasvar.kernels.arrays import Floats
 from biasvar.metrics.registry import Metric, from_scoring
 
@@ -64,6 +66,13 @@ def reusable_cv(cv: Any) -> Any:
     return cv if is_reusable else list(cv)
 
 
+def _splitter(cv: Any, data: Dataset) -> Any:
+    """Return what `check_cv` does, without sorting the labels again to learn their kind."""
+    if has_plain_classes(data) and (cv is None or isinstance(cv, numbers.Integral)):
+        return StratifiedKFold(5 if cv is None else cv)
+    return check_cv(cv, data.y, classifier=data.classes is not None)
+
+
 def fast_call(
     models: Sequence[Any],
     X: Any,
@@ -96,6 +105,5 @@ def fast_call(
             scorings[name] = found
         resampler = Resampler(models, data, n_jobs=n_jobs)
         if scorings and all(family.learner for family in resampler.families):
-            splitter = check_cv(cv, data.y, classifier=classify)
-            return FastCall(resampler, from_splitter(splitter, data), scorings)
+            return FastCall(resampler, from_splitter(_splitter(cv, data), data), scorings)
     return None

@@ -13,7 +13,7 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.lasso_fits import LassoSettings
 from biasvar.engine.lasso_learner import lasso_learner
 from biasvar.engine.learner import Learner, Scaling
-from biasvar.engine.plans import from_splitter
+from biasvar.engine.splitters import from_splitter
 from biasvar.estimators.linear import LinearRegressor
 from biasvar.inputs import check_choice, check_number
 from biasvar.kernels.arrays import Floats

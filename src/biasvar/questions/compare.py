@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from biasvar.engine.dataset import Dataset, make_dataset
+from biasvar.engine.folds import k_fold
 from biasvar.engine.intervals import Estimate, Interval, holm
-from biasvar.engine.plans import k_fold
 from biasvar.engine.resampling import Resampler
 from biasvar.engine.scorecard import Scorecard
 from biasvar.inputs import as_seed, check_choice, check_number

@@ -12,10 +12,10 @@ from biasvar.engine.dataset import make_dataset
 from biasvar.engine.plans import BATCH_ROWS, Plan
 from biasvar.engine.resampling import Resampler
 from biasvar.engine.splits import Splits
-from biasvar.inputs import check_length, check_number, count_rows
+from biasvar.inputs import as_seed, check_length, check_number, count_rows
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import repeat_set, row_sets
-from biasvar.kernels.twister import draw_integers
+from biasvar.kernels.twister import draw_integers, twister
 
 
 class _AsGiven(BaseEstimator):
@@ -50,15 +50,15 @@ def _stacked(name: str, train: Any, test: Any) -> Any:
     return np.concatenate(sides)
 
 
-def _bootstrap_plan(n_train: int, n_test: int, rounds: int, seed: Any) -> Plan:
+def _bootstrap_plan(n_train: int, n_test: int, rounds: int, seed: int) -> Plan:
     n_rows = n_train + n_test
     test, step = np.arange(n_train, n_rows), max(BATCH_ROWS // n_rows, 4)
 
     def batches() -> Iterator[Splits]:
-        random = np.random.RandomState(seed)
+        state = twister(seed)
         for start in range(0, rounds, step):
             bounds = np.arange(min(step, rounds - start) + 1) * n_train
-            train = row_sets(draw_integers(random, n_train, bounds[-1]), bounds[:-1], bounds[1:])
+            train = row_sets(draw_integers(state, n_train, bounds[-1]), bounds[:-1], bounds[1:])
             yield Splits(n_rows, repeat_set(test, len(bounds) - 1), train)
 
     return Plan("bootstrap", rounds, batches)
@@ -124,7 +124,7 @@ def bias_variance_decomp(
         raise ValueError(f"y_train must be one target, not {data.y.shape[1]} columns.")
 
     model = estimator if is_sklearn and not fit_params else _AsGiven(estimator, fit_params)
-    plan = _bootstrap_plan(n_train, n_test, num_rounds, random_seed)
+    plan = _bootstrap_plan(n_train, n_test, num_rounds, as_seed(random_seed))
     outcomes = Resampler([model], data).outcomes(plan, ["predict"])
     batches = (outcome.predictions["predict"].reshape(-1, n_test) for outcome in outcomes)
     if data.classes is not None:

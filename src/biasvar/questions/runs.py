@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from biasvar.engine import point632
+from biasvar.engine.cv_argument import make_plan
 from biasvar.engine.held_out import HeldOut, Pooled, pool
 from biasvar.engine.intervals import Estimate
 from biasvar.engine.learner import Response
-from biasvar.engine.plans import Plan, make_plan
+from biasvar.engine.plans import Plan
 from biasvar.engine.resampling import Resampler
 from biasvar.engine.scorecard import Scorecard
 from biasvar.inputs import as_seed

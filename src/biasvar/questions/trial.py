@@ -9,10 +9,12 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from biasvar._lazy import cached_property
+from biasvar.engine.cv_argument import make_plan
 from biasvar.engine.dataset import Dataset, make_dataset
+from biasvar.engine.folds import k_fold
 from biasvar.engine.held_out import HeldOut, pool
 from biasvar.engine.intervals import Estimate, mean_estimate
-from biasvar.engine.plans import Plan, batched, k_fold, listed, make_plan
+from biasvar.engine.plans import Plan, batched, listed
 from biasvar.engine.resampling import Resampler
 from biasvar.inputs import as_seed, check_number
 from biasvar.kernels.arrays import Floats, Ints, frozen
