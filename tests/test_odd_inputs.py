@@ -1,10 +1,15 @@
 """Containers and shapes that are unusual but legal get the usual answer; broken ones an error."""
 
+import functools
 import tracemalloc
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import linear_model, model_selection
@@ -17,6 +22,7 @@ import biasvar as bv
 from biasvar.engine.cv_argument import make_plan
 from biasvar.engine.dataset import make_dataset, numeric_matrix
 from biasvar.engine.splits import Splits
+from biasvar.inputs import check_finite, encode_labels
 from biasvar.kernels.rows import repeat_set, stack_sets
 from tests.test_routes import refit, run
 
@@ -39,12 +45,68 @@ def test_sparse_index_types_may_differ():
     assert_allclose(bv.Ridge().fit(table, y).coef_, bv.Ridge().fit(X, y).coef_)
 
 
-@pytest.mark.parametrize(("part", "value"), [("indices", 4), ("indices", -1), ("indptr", 10**6)])
-def test_a_malformed_sparse_matrix_is_refused(part, value):
-    table = sparse.csr_array(X)
+@pytest.mark.parametrize(("part", "value"), [("indices", 60), ("indices", -1), ("indptr", 10**6)])
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_array])
+def test_a_malformed_sparse_matrix_is_refused(kind, part, value):
+    table = kind(X)
     getattr(table, part)[3] = value
     with pytest.raises(ValueError, match="malformed sparse matrix"):
         bv.Ridge().fit(table, y)
+    with pytest.raises(ValueError, match="malformed sparse matrix"):
+        bv.evaluate(bv.Ridge(), table, y)
+
+
+@pytest.mark.parametrize("name", ["X", "y", "sample_weight"])
+@pytest.mark.parametrize("call", [bv.Ridge().fit, functools.partial(bv.evaluate, bv.Ridge())])
+def test_a_masked_cell_is_a_missing_one(call, name):
+    arguments = {"X": X, "y": y, "sample_weight": np.ones(60)}
+    arguments[name] = np.ma.array(arguments[name], copy=True)
+    call(**arguments)
+    arguments[name][7] = np.ma.masked
+    with pytest.raises(ValueError, match=f"{name} contains NaN at row"):
+        call(**arguments)
+
+
+def test_a_sparse_y_and_a_dictionary_of_columns_are_named():
+    with pytest.raises(ValueError, match=r"y is sparse.*toarray"):
+        bv.Ridge().fit(X, sparse.csr_array(X))
+    with pytest.raises(ValueError, match="X must be a table or a list of rows, not dict"):
+        bv.evaluate(bv.Ridge(), {"a": X[:, 0]}, y)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_one_bad_cell_of_a_large_table_is_found(dtype, order):
+    table = np.full((70_001, 3), np.finfo(dtype).max, dtype, order)
+    check_finite("X", table)
+    table[:] = 1
+    table[-1, -1] = np.inf
+    with pytest.raises(ValueError, match="infinity at row 70000, column 2"):
+        check_finite("X", table)
+
+
+@given(arrays(st.sampled_from(["?", "i1", "u1", "i8", "u8", "f4", "f8"]), st.integers(1, 80)))
+def test_labels_are_encoded_as_by_sorting(values):
+    values = np.nan_to_num(values)
+    for labels in (values, values % 7, values // 1):
+        found, expected = encode_labels("y", labels), np.unique(labels, return_inverse=True)
+        assert_array_equal(found[0], expected[0], strict=True)
+        assert_array_equal(found[1], expected[1])
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_column_names_are_recorded_and_checked(frame):
+    table = frame(dict(zip("abcd", X.T, strict=True)))
+    model = bv.Ridge().fit(table, y)
+    assert_array_equal(model.feature_names_in_, np.array(list("abcd"), object), strict=True)
+    assert_allclose(model.predict(table), bv.Ridge().fit(X, y).predict(X))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(table[list("abdc")])
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        model.predict(X)
+    assert not hasattr(model.fit(X, y), "feature_names_in_")
+    with pytest.warns(UserWarning, match="fitted without feature names"):
+        model.predict(table)
 
 
 def test_a_frame_of_sparse_columns_stays_sparse():

@@ -1,5 +1,6 @@
 """Checks on what users pass in. Every error names the argument and, for data, the place."""
 
+import functools
 import math
 import numbers
 import os
@@ -11,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.finite import has_finite_sum
 
 _CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_ALWAYS_FITS_BYTES = 2**27
 _MISSING = {"None", "nan", "np.float64(nan)", "<NA>", "NaT"}
 
 
@@ -28,9 +29,26 @@ def count_rows(values: Any) -> int:
     return int(values.shape[0]) if getattr(values, "shape", ()) else len(values)
 
 
+def unmasked(values: Any) -> Any:
+    """Return a masked array's values with NaN or None in its masked cells, and all else as is."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    blank: Any = np.nan if values.dtype.kind in "fiub" else None
+    return np.where(values.mask, blank, values.data) if values.mask.any() else values.data
+
+
+def as_array(name: str, values: Any) -> np.ndarray:
+    """Return a dense array, in which a masked cell is a missing one."""
+    if type(values) is np.ndarray:
+        return values
+    if sparse.issparse(values):
+        raise ValueError(f"{name} is sparse, and must be dense: pass {name}.toarray().")
+    return np.asarray(unmasked(values))
+
+
 def real_numbers(name: str, values: Any) -> Floats:
     """Return a read-only float64 array, in which a missing time is NaN."""
-    values = np.asarray(values)
+    values = as_array(name, values)
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} holds complex numbers.")
     if values.dtype.kind in "mM":
@@ -55,9 +73,8 @@ def check_finite(name: str, values: Any, *, allow_nan: bool = False, first_row: 
     if hasattr(values, "check_finite"):  # Its rows are on other machines.
         return values.check_finite()
     stored = values.data if sparse.issparse(values) else values
-    with np.errstate(all="ignore"):
-        if stored.dtype.kind != "f" or np.isfinite(stored.sum()):
-            return
+    if stored.dtype.kind != "f" or has_finite_sum(stored):
+        return
     if sparse.issparse(values):
         values = values.tocoo()
         stored = values.data
@@ -93,7 +110,7 @@ def check_weights(sample_weight: Any, n_rows: int, other: str = "X") -> Floats |
 
 def check_groups(groups: Any, n_rows: int, other: str = "X") -> np.ndarray:
     """Return the group labels as a vector."""
-    labels = np.asarray(groups)
+    labels = as_array("groups", groups)
     if labels.ndim == 0 or labels.size != len(labels):
         raise ValueError(
             f"groups must hold one label for each row, not be of shape {labels.shape}."
@@ -107,8 +124,26 @@ def encode_labels(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
     check_finite(name, labels)
     if labels.dtype == object:
         return _encode_objects(name, labels)
+    if labels.dtype.kind in "fiub" and labels.size and (found := _encode_by_counting(labels)):
+        return found
     distinct = np.unique(labels)
     return distinct, frozen(np.searchsorted(distinct, labels), np.int64)
+
+
+def _encode_by_counting(labels: np.ndarray) -> tuple[np.ndarray, Ints] | None:
+    """Encode whole numbers that lie close together without sorting them, or return None."""
+    low, high = int(labels.min()), int(labels.max())
+    if high - low > 4 * len(labels) or max(-low, high) >= 2**53:
+        return None
+    codes = labels.astype(np.int64)
+    if labels.dtype.kind == "f" and (codes != labels).any():
+        return None
+    if low:
+        codes -= low
+    occurs = np.zeros(high - low + 1, bool)
+    occurs[codes] = True
+    codes = codes if occurs.all() else (occurs.cumsum() - 1)[codes]
+    return (occurs.nonzero()[0] + low).astype(labels.dtype), frozen(codes, np.int64)
 
 
 def _encode_objects(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
@@ -163,6 +198,7 @@ def as_seed(random_state: Any) -> int:
     return int(random_state)
 
 
+@functools.cache
 def memory_bytes() -> float:
     """Return the memory of the machine, or of its container if that is less."""
     if not hasattr(os, "sysconf"):
@@ -174,7 +210,7 @@ def memory_bytes() -> float:
 
 def check_fits(what: str, n_bytes: float, way_out: str) -> None:
     """Refuse a job whose arrays are larger than memory, before it allocates them."""
-    if n_bytes > _ALWAYS_FITS_BYTES and n_bytes > memory_bytes():
+    if n_bytes > memory_bytes():
         raise MemoryError(
             f"{what} would need {n_bytes / 1e9:,.1f} GB, and this machine has "
             f"{memory_bytes() / 1e9:,.1f} GB. {way_out}"

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,10 @@ def make_plan(cv: Any, data: Dataset, random_state: Any = 0) -> Plan:
             "cv must be a number of folds, a holdout fraction, 'loo', 'alo', a splitter or "
             f"pairs of training and test rows (or '.632+', for evaluate and compare), not {cv!r}."
         )
-    plan = from_splitter(cv, data, as_seed(random_state))
+    # Such a splitter would warn that groups are ignored, which here they are not.
+    is_blind = type(cv).__module__.startswith("sklearn.") and "Group" not in type(cv).__name__
+    seen = replace(data, group_labels=None) if is_blind and data.groups is not None else data
+    plan = from_splitter(cv, seen, as_seed(random_state))
     if data.groups is not None and type(cv) is not model_selection.GroupKFold:
         _check_keeps_groups(plan, data.groups)
     return plan

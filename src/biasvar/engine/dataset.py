@@ -1,5 +1,6 @@
 """The data of one call, checked once and converted only as far as a route needs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from scipy import sparse
 
 from biasvar._lazy import cached_property
 from biasvar.inputs import (
+    as_array,
     check_finite,
     check_groups,
     check_length,
@@ -16,6 +18,7 @@ from biasvar.inputs import (
     encode_labels,
     is_dask_array,
     real_numbers,
+    unmasked,
 )
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.table import RemoteTable
@@ -89,21 +92,34 @@ def take_rows(X: Any, rows: Ints) -> Any:
     return X.take(rows) if is_gathered else X[rows]
 
 
+def _check_compressed(X: Any) -> None:
+    """SciPy checks none of this when a CSR or CSC matrix is built from its three arrays."""
+    n_lines, length = X.shape if X.format == "csr" else X.shape[::-1]
+    starts, places = X.indptr, X.indices
+    spans_values = len(starts) == n_lines + 1 and starts[-1] <= len(places) == len(X.data)
+    if not spans_values or starts[0] != 0 or (starts[1:] < starts[:-1]).any():
+        raise ValueError("X is a malformed sparse matrix: its indptr does not fit its values.")
+    if places.view(f"u{places.itemsize}").max(initial=0) >= length:  # Negatives wrap round.
+        raise ValueError(
+            f"X is a malformed sparse matrix: it has {length} "
+            f"{'columns' if X.format == 'csr' else 'rows'}, but its indices run from "
+            f"{places.min()} to {places.max()}."
+        )
+
+
+def _as_csr(X: Any) -> Any:
+    if X.format == "csc":
+        _check_compressed(X)
+    return X.tocsr()
+
+
 def _canonical_csr(X: Any) -> Any:
     """Return CSR that kernels can read by address: checked, unstrided, sorted and summed."""
     if X.ndim != 2 or X.shape[1] == 0 or X.dtype.kind not in _NUMERIC_KINDS:
         return None
-    X = X.tocsr()
-    # SciPy checks none of this when a matrix is built from its three arrays.
+    X = _as_csr(X)
+    _check_compressed(X)
     starts, columns = X.indptr, X.indices
-    spans_values = len(starts) == X.shape[0] + 1 and starts[-1] <= len(columns) == len(X.data)
-    if not spans_values or starts[0] != 0 or (starts[1:] < starts[:-1]).any():
-        raise ValueError("X is a malformed sparse matrix: its indptr does not fit its values.")
-    if columns.view(f"u{columns.itemsize}").max(initial=0) >= X.shape[1]:  # Negatives wrap round.
-        raise ValueError(
-            f"X is a malformed sparse matrix: it has {X.shape[1]} columns, but its indices run "
-            f"from {columns.min()} to {columns.max()}."
-        )
     is_packed = all(a.flags.c_contiguous and a.flags.aligned for a in (X.data, columns, starts))
     has_one_index_type = starts.dtype == columns.dtype and starts.dtype in (np.int32, np.int64)
     if not (is_packed and has_one_index_type and X.has_canonical_format):
@@ -118,7 +134,7 @@ def _float_type(common: np.dtype) -> type:
 
 
 def _frame_matrix(X: Any) -> Any:
-    kinds = set(X.dtypes)
+    kinds = set(X.dtypes.to_numpy())
     if not kinds or any(kind.kind not in _NUMERIC_KINDS for kind in kinds):
         return None
     if all(hasattr(kind, "fill_value") for kind in kinds):  # Every column is sparse.
@@ -143,7 +159,7 @@ def numeric_matrix(X: Any) -> Any:
     if isinstance(X, list | tuple) and not np.iterable(X[0]):
         return None
     try:
-        matrix = np.asarray(X)
+        matrix = np.asarray(unmasked(X))
     except ValueError:  # Rows of unequal length, which only the model itself can judge.
         return None
     if matrix.ndim != 2 or matrix.shape[1] == 0 or matrix.dtype.kind not in _NUMERIC_KINDS:
@@ -171,12 +187,12 @@ def make_dataset(
     X: Any, y: Any, *, classify: bool, sample_weight: Any = None, groups: Any = None
 ) -> Dataset:
     """Check and encode the data. X is left to the model, which may accept text or missing cells."""
-    if not (getattr(X, "shape", ()) or hasattr(X, "__len__")):
+    if isinstance(X, Mapping | str) or not (getattr(X, "shape", ()) or hasattr(X, "__len__")):
         raise ValueError(f"X must be a table or a list of rows, not {type(X).__name__}.")
     n_rows = count_rows(X)
     if n_rows == 0:
         raise ValueError("X has no rows.")
-    y = np.asarray(y)
+    y = as_array("y", y)
     if y.ndim not in (1, 2) or y.size == 0:
         raise ValueError(f"y must be a vector or a table of targets, not of shape {y.shape}.")
     check_length("y", y, n_rows)
@@ -184,5 +200,5 @@ def make_dataset(
         y = y[:, 0]
     classes, targets = _class_targets(y) if classify else (None, _value_targets(y))
     groups = None if groups is None else check_groups(groups, n_rows)
-    X = X.tocsr() if sparse.issparse(X) else X
+    X = _as_csr(X) if sparse.issparse(X) else unmasked(X)
     return Dataset(X, y, targets, classes, check_weights(sample_weight, n_rows), groups)

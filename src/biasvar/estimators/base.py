@@ -1,10 +1,12 @@
 """What all of biasvar's estimators share: input checks, and the hook that the engine calls."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.multiclass import check_classification_targets
@@ -12,7 +14,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 
 from biasvar.engine.dataset import Dataset, make_dataset, numeric_matrix
 from biasvar.engine.learner import Learner, Scaling
-from biasvar.inputs import check_finite, count_rows, is_dask_array
+from biasvar.inputs import as_array, check_finite, count_rows, is_dask_array, unmasked
 
 
 def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,6 +30,12 @@ def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
             raise
 
     return guarded
+
+
+@functools.cache
+def _parameter_names(kind: type) -> list[str]:
+    parameters = inspect.signature(kind).parameters.values()
+    return sorted(each.name for each in parameters if each.kind is not each.VAR_KEYWORD)
 
 
 class Estimator(BaseEstimator):
@@ -62,6 +70,43 @@ class Estimator(BaseEstimator):
         tags.target_tags.multi_output = self._accepts_many_targets
         return tags
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters by name; with `deep`, those of any inner models too."""
+        # scikit-learn's inspects the signature at every call, and a search makes many calls.
+        params = {name: getattr(self, name) for name in _parameter_names(type(self))}
+        is_nested = deep and any(hasattr(value, "get_params") for value in params.values())
+        return dict(super().get_params()) if is_nested else params
+
+    def _plain_matrix(self, X: Any) -> Any:
+        """Convert a table that needs none of scikit-learn's checks, which outlast a small fit."""
+        is_read = (
+            type(X) is np.ndarray
+            or hasattr(X, "iloc")
+            or (type(X).__module__.startswith("polars.") and hasattr(X, "shape"))
+            or (self._accepts_sparse and sparse.issparse(X))
+            or (self._accepts_dask and is_dask_array(X))
+        )
+        matrix = numeric_matrix(X) if is_read and len(X.shape) == 2 and count_rows(X) else None
+        return matrix if self._accepts_sparse or not sparse.issparse(matrix) else None
+
+    def _matches_columns(self, X: Any, reset: bool) -> bool:
+        """Record or compare X's columns. False leaves that to scikit-learn, which says why not."""
+        columns = getattr(X, "columns", [])
+        names = columns if isinstance(columns, list) else columns.tolist()
+        kinds = set(map(type, names))
+        if kinds - {str} and kinds != {int}:
+            return False
+        names = names if str in kinds else []
+        if not reset:
+            known = vars(self).get("feature_names_in_")
+            is_named_alike = names == ([] if known is None else known.tolist())
+            return is_named_alike and X.shape[1] == self.n_features_in_
+        self.n_features_in_ = X.shape[1]
+        vars(self).pop("feature_names_in_", None)
+        if names:
+            self.feature_names_in_ = np.array(names, object)
+        return True
+
     def _features(self, X: Any, *, reset: bool, finite: bool = True) -> Any:
         """Return X as a float array of any layout or as CSR, and record or check its columns.
 
@@ -69,28 +114,19 @@ class Estimator(BaseEstimator):
         """
         if not reset and "n_features_in_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
-        # scikit-learn's checks take longer than a small fit, so plain arrays skip them.
-        is_array = type(X) is np.ndarray or (self._accepts_dask and is_dask_array(X))
-        is_plain = (
-            is_array and X.ndim == 2 and count_rows(X) and X.shape[1] and X.dtype.kind in "fiub"
-        )
-        if is_plain and "feature_names_in_" not in vars(self) and reset:
-            self.n_features_in_ = X.shape[1]
-        elif not is_plain or "feature_names_in_" in vars(self) or X.shape[1] != self.n_features_in_:
-            # A frame of numbers needs only its names checked, not each column's type again.
-            numbers = numeric_matrix(X) if hasattr(X, "iloc") and X.ndim == 2 and X.size else None
-            is_converted = isinstance(numbers, np.ndarray)
+        matrix = self._plain_matrix(X)
+        if matrix is None:
             checked = validate_data(
                 self,
-                X,
+                unmasked(X),
                 reset=reset,
-                skip_check_array=is_converted,
                 accept_sparse="csr" if self._accepts_sparse else False,
                 dtype=(np.float64, np.float32),
                 ensure_all_finite=False,
             )
-            X = numbers if is_converted else checked
-        matrix = numeric_matrix(X)
+            matrix = numeric_matrix(checked)
+        elif not self._matches_columns(X, reset):
+            validate_data(self, X, reset=reset, skip_check_array=True)
         if finite:
             check_finite("X", matrix, allow_nan=self._accepts_nan)
         return matrix
@@ -102,7 +138,7 @@ class Estimator(BaseEstimator):
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None.")
-        matrix, y = self._features(X, reset=reset, finite=finite), np.asarray(y)
+        matrix, y = self._features(X, reset=reset, finite=finite), as_array("y", y)
         if y.dtype.kind == "c":
             raise ValueError("Complex data not supported: y holds complex numbers.")
         if y.ndim != 1 and not self._accepts_many_targets:
