@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from biasvar.cli.main import parse
-from biasvar.cli.problem import load_problem
+from biasvar.cli.options import parse
+from biasvar.cli.problem import make_problem
+from biasvar.cli.reading import read_cells
 
 RNG = np.random.default_rng(0)
 HOMES = pd.DataFrame(
@@ -32,7 +33,8 @@ def read(tmp_path):
             content = content.to_csv(index=False)
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_problem(parse(["diagnose", str(path), "--target", target, *options]))
+        options = parse(["diagnose", str(path), "--target", target, *options])
+        return make_problem(read_cells(options), decimal=options.decimal)
 
     return read
 

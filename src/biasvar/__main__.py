@@ -1,6 +1,6 @@
 """`python -m biasvar` is the `biasvar` command."""
 
-from biasvar.cli.main import main
+from biasvar.cli.main import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    program()

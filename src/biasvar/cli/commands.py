@@ -1,36 +1,20 @@
-"""Runs a command: reads the table, asks the question, and hands out the answer."""
+"""Runs a command: asks the question of the table, and hands out the answer."""
 
 import json
 from argparse import Namespace
+from concurrent.futures import Future
 from typing import Any
 
 from sklearn.base import is_classifier
 
 import biasvar
 from biasvar.cli import models as catalogue
-from biasvar.cli.problem import Problem, load_problem
+from biasvar.cli.options import model_names
+from biasvar.cli.problem import Problem, built_in_cells, make_problem
+from biasvar.cli.reading import Cells
 from biasvar.cli.terminal import Terminal
-from biasvar.inputs import check_number
 from biasvar.questions.result import Result, Summary, Table
 from biasvar.report.page import write_page
-
-
-def _check(options: Namespace, names: list[str]) -> None:
-    """Find the mistakes that need no table before the slow work starts."""
-    for name in names:
-        if not catalogue.is_own(name):
-            catalogue.known_name(name)
-    if options.command == "compare" and len(names) < 2:
-        raise ValueError("compare needs two models or more. Give --model once for each.")
-    check_number("--seed", options.seed, at_least=0, below=2**32, whole=True)
-    if options.jobs is not None:
-        check_number("--jobs", options.jobs, at_least=1, whole=True)
-    if (page := options.html) is None:
-        return
-    if (page.exists() and not page.is_file()) or not page.parent.is_dir():
-        raise ValueError(f"--html must name a file in a folder that exists, not {page}.")
-    if page.exists() and options.file and options.file.exists() and page.samefile(options.file):
-        raise ValueError(f"--html {page} would overwrite the table. Give another name.")
 
 
 def _task(options: Namespace, own: dict[str, Any]) -> str | None:
@@ -110,12 +94,13 @@ def _as_json(command: str, problem: Problem, results: dict[str, Result]) -> str:
     return json.dumps({"table": table, **answer}, indent=2, allow_nan=False)
 
 
-def _answer(options: Namespace, terminal: Terminal) -> None:
-    names = list(dict.fromkeys(options.model or options.default_models))
-    _check(options, names)
+def _answer(options: Namespace, reading: Future[Cells] | None, terminal: Terminal) -> None:
+    names = model_names(options)
     with terminal.working("reading"):
         own = {name: catalogue.own_model(name) for name in names if catalogue.is_own(name)}
-        problem = load_problem(options, _task(options, own))
+        task = _task(options, own)
+        cells = reading.result() if reading else built_in_cells(options)
+        problem = make_problem(cells, task, options.decimal)
     models = {n: own[n] if n in own else catalogue.built_in(n, problem.classify) for n in names}
     if not options.json:
         terminal.say(problem.describe(), "bold")
@@ -135,8 +120,8 @@ def _answer(options: Namespace, terminal: Terminal) -> None:
         print(_as_json(options.command, problem, results))
 
 
-def run(options: Namespace) -> None:
-    """Carry out the command that the options name."""
+def run(options: Namespace, reading: Future[Cells] | None) -> None:
+    """Carry out the command that the options name, on the file that is being read, if any."""
     terminal = Terminal()
     with terminal.notices():
         if options.command == "compile":
@@ -144,4 +129,4 @@ def run(options: Namespace) -> None:
 
             fill_cache(terminal)
         else:
-            _answer(options, terminal)
+            _answer(options, reading, terminal)

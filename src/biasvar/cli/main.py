@@ -1,149 +1,19 @@
-"""The `biasvar` command: its options and its exit codes. Heavy imports wait until after parsing."""
+"""The `biasvar` command: the order of its steps, and its exit codes."""
 
-import argparse
+import gc
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
-from biasvar.cli.models import NAMED
+from biasvar.cli.options import check, parse
+from biasvar.cli.start_up import import_libraries
 
-_FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
+_FAILED, _INTERRUPTED = 1, 130
 _CLI_PACKAGES = ("duckdb", "pandas", "rich")
-
-_ABOUT = "How wrong is a model, why (bias, variance or noise), and what would help?"
-_EXAMPLES = """\
-examples:
-  biasvar diagnose                                  try it on built-in data
-  biasvar diagnose homes.csv --target price --html report.html
-  biasvar evaluate loans.csv --target default --model forest --metric roc_auc
-  biasvar compare visits.parquet --target cost --groups patient --json
-
-Run `biasvar COMMAND --help` for a command's options."""
-
-_MODELS = "\n".join(
-    [
-        "models:",
-        *(f"  {name:<13}{named.about}" for name, named in NAMED.items()),
-        "  module:name  your own: a scikit-learn model, or a class or function that makes one",
-    ]
-)
-
-# Command -> what it answers, and the models that it takes when none is named.
-COMMANDS = {
-    "diagnose": ("Why is the model wrong (bias, variance or noise), and what would help?", 2),
-    "evaluate": ("How wrong is the model on rows that it has not seen?", 2),
-    "compare": ("Is one model really better than another?", 4),
-}
-_DEFAULT_MODELS = ["linear", "tree", "forest", "boosting"]
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(_MISUSED, f"biasvar: {message}. See `{self.prog} --help`.\n")
-
-
-def _version() -> str:
-    from importlib import metadata
-
-    try:
-        return metadata.version("biasvar")
-    except metadata.PackageNotFoundError:
-        return "(run from its source folder)"
-
-
-def _cv(text: str) -> int | float | str:
-    if text.isdigit():
-        return int(text)
-    try:
-        return float(text)
-    except ValueError:
-        return text
-
-
-def _add_table_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the table").add_argument
-    add(
-        "file", nargs="?", type=Path, metavar="FILE", help="CSV, TSV or Parquet (default: built-in)"
-    )
-    add("--target", metavar="COLUMN", help="the column to predict")
-    add("--groups", metavar="COLUMN", help="keep rows that share its value in one fold")
-    add(
-        "--drop",
-        metavar="COLUMN",
-        action="append",
-        default=[],
-        help="leave it out; may be repeated",
-    )
-    add(
-        "--text",
-        metavar="COLUMN",
-        action="append",
-        default=[],
-        help="read it as categories; may be repeated",
-    )
-    add("--task", choices=["regression", "classification"], help="default: judged by the target")
-    add("--decimal", choices=["point", "comma"], help="how to read 1,234 if the file cannot tell")
-    add(
-        "--encoding", choices=["utf-8", "utf-16", "latin-1"], default="utf-8", help="default: utf-8"
-    )
-
-
-def _add_question_options(parser: argparse.ArgumentParser, command: str, models: list[str]) -> None:
-    add = parser.add_argument_group("the question").add_argument
-    add(
-        "--model",
-        metavar="NAME",
-        action="append",
-        help=f"may be repeated (default: {', '.join(models)})",
-    )
-    if command == "diagnose":
-        add(
-            "--loss",
-            choices=["squared", "log", "zero_one"],
-            help="default: squared, which for classes is the Brier score",
-        )
-    else:
-        add(
-            "--metric", metavar="NAME", help="such as mse, mae, r2, accuracy, f1, log_loss, roc_auc"
-        )
-        add("--positive", metavar="LABEL", help="the class that f1, precision and recall count")
-    add("--cv", type=_cv, metavar="FOLDS", help="a number of folds, a holdout fraction, or loo")
-    add("--seed", type=int, default=0, metavar="N", help="seeds the folds and models (default: 0)")
-    add("--jobs", type=int, metavar="N", help="use at most this many cores")
-    add = parser.add_argument_group("the answer").add_argument
-    add("--json", action="store_true", help="print JSON instead of text")
-    add("--html", type=Path, metavar="PATH", help="also write a self-contained page with pictures")
-    add("--traceback", action="store_true", help="on failure, show where, to debug your own model")
-    parser.set_defaults(default_models=models)
-
-
-def parse(arguments: Sequence[str] | None = None) -> argparse.Namespace:
-    """Return the options, or exit after printing help or one line about a mistake."""
-    layout = argparse.RawDescriptionHelpFormatter
-    parser = _Parser(prog="biasvar", description=_ABOUT, epilog=_EXAMPLES, formatter_class=layout)
-    parser.add_argument("--version", action="store_true", help="print the version and exit")
-    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
-    for name, (about, n_models) in COMMANDS.items():
-        command = commands.add_parser(
-            name,
-            help=about,
-            description=about,
-            epilog=_MODELS,
-            formatter_class=layout,
-            usage="%(prog)s [FILE --target COLUMN] [--model NAME]... [options]",
-        )
-        _add_table_options(command)
-        _add_question_options(command, name, _DEFAULT_MODELS[:n_models])
-    about = "Compile everything now, as when building a container image."
-    commands.add_parser("compile", help=about, description=about).set_defaults(traceback=False)
-    options = parser.parse_args(arguments)
-    if options.version or options.command is None:
-        print(f"biasvar {_version()}" if options.version else parser.format_help().rstrip())
-        parser.exit(0)
-    return options
 
 
 def _one_line(error: Exception) -> str:
@@ -154,18 +24,27 @@ def _one_line(error: Exception) -> str:
     return f"{type(error).__name__}: {text} (--traceback shows where.)"
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit code."""
+def _run(options: Namespace, meanwhile: Callable[[], None]) -> None:
+    if missing := [name for name in _CLI_PACKAGES if not importlib.util.find_spec(name)]:
+        raise ValueError(f'{missing[0]} is missing. Install it with: pip install "biasvar[cli]"')
+    if options.command != "compile":
+        check(options)
+    from biasvar.cli.reading import read_cells
+
+    # DuckDB releases the GIL, so the file is read while this thread imports.
+    reading = ThreadPoolExecutor(1).submit(read_cells, options) if options.file else None
+    meanwhile()
+    from biasvar.cli.commands import run
+
+    run(options, reading)
+    sys.stdout.flush()
+
+
+def main(arguments: Sequence[str] | None = None, prepare: Callable[[], None] = lambda: None) -> int:
+    """Run the command, and return its exit code. `prepare` is called while the file is read."""
     options = parse(arguments)
     try:
-        if missing := [name for name in _CLI_PACKAGES if not importlib.util.find_spec(name)]:
-            raise ValueError(
-                f'{missing[0]} is missing. Install it with: pip install "biasvar[cli]"'
-            )
-        from biasvar.cli.commands import run
-
-        run(options)
-        sys.stdout.flush()
+        _run(options, prepare)
     except KeyboardInterrupt:
         print("biasvar: interrupted.", file=sys.stderr)
         return _INTERRUPTED
@@ -177,3 +56,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"biasvar: {_one_line(error)}", file=sys.stderr)
         return _FAILED
     return 0
+
+
+def program() -> NoReturn:
+    """Run the command as a process of its own, which may start and end more quickly."""
+    gc.disable()
+    code = main(prepare=import_libraries)
+    if code == _INTERRUPTED:
+        import multiprocessing
+
+        # An orderly exit would wait for the reading thread. Only worker processes need one.
+        if not multiprocessing.active_children():
+            os._exit(code)
+    gc.freeze()
+    sys.exit(code)

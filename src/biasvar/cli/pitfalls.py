@@ -8,6 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from biasvar.cli.names import counted
+
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index|rowid|key)($|[\W_]))|[a-z]I[Dd]$")
 # Fewer rows than this show any pattern by chance. More than that add nothing but time.
 _MIN_ROWS, _MAX_ROWS = 20, 20_000
@@ -15,11 +17,7 @@ _MIN_ROWS, _MAX_ROWS = 20, 20_000
 _GIVEAWAY = 0.01
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def is_text(column: pd.Series) -> bool:
+def is_text(column: pd.Series | np.ndarray) -> bool:
     return column.dtype.kind != "f"
 
 

@@ -1,21 +1,20 @@
-"""From a file and the command's options to features, a target and an account of what was done."""
+"""From a table's cells to features, a target and an account of what was done."""
 
-import shlex
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from biasvar.cli import cells
-from biasvar.cli.pitfalls import counted, is_identifier, is_text, is_totals_row, is_whole, pitfalls
-from biasvar.cli.reading import TableFile, find_column
+from biasvar.cli import spellings
+from biasvar.cli.names import counted, find_roles, listed
+from biasvar.cli.pitfalls import is_identifier, is_text, is_totals_row, is_whole, pitfalls
+from biasvar.cli.reading import Cells
 
 # A target of whole numbers with at most this many values is taken as classes.
 _MAX_CODED_CLASSES = 10
-_NAMES_SHOWN = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,58 +43,51 @@ class Problem:
         labels = {str(label): label for label in self.y.unique().tolist()}
         found = [name for name in labels if name.lower() == wanted.lower()]
         if wanted not in labels and len(found) != 1:
-            raise ValueError(f"--positive must be one of {_listed(labels)}, not {wanted!r}.")
+            raise ValueError(f"--positive must be one of {listed(labels)}, not {wanted!r}.")
         return labels[wanted if wanted in labels else found[0]]
 
 
-def _listed(names: Iterable[str]) -> str:
-    names = list(names)
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + f" and {more:,} more" * (more > 0)
-
-
 def _typed(
-    frame: pd.DataFrame, as_text: list[str], decimal: str | None, notes: list[str]
+    frame: pd.DataFrame, cells: Cells, decimal: str | None, notes: list[str]
 ) -> pd.DataFrame:
     """Turn each text column that holds numbers or dates into floats."""
     columns, amounts, dates = dict(frame.items()), {}, []
-    plain = (column.dropna() for column in columns.values() if not is_text(column))
-    marks = set() if all(map(is_whole, plain)) else {"point"}
     for name, column in columns.items():
-        if name in as_text or not is_text(column):
+        if name in cells.roles.as_text or not is_text(column):
             continue
-        if (days := cells.as_days(column)) is not None:
+        if (days := spellings.as_days(column)) is not None:
             columns[name] = days
             dates.append(name)
-        elif (found := cells.as_amounts(column)) is not None:
+        elif (found := spellings.as_amounts(column)) is not None:
             amounts[name] = found
-    marks = {decimal} if decimal else marks | cells.decimal_marks(amounts.values())
+    marks = {decimal} if decimal else cells.marks | spellings.decimal_marks(amounts.values())
     for name, found in amounts.items():
-        columns[name] = cells.as_numbers(columns[name], found, marks)
+        columns[name] = spellings.as_numbers(columns[name], found, marks)
     for name, column in columns.items():
         if not is_text(column) and np.isinf(column.to_numpy()).any():
             row = np.isinf(column).idxmax()
             raise ValueError(f"Column {name!r} is infinite in data row {row}. Correct or empty it.")
     if dates:
-        notes.append(f"Dates, used as a count of days: {_listed(dates)}.")
+        notes.append(f"Dates, used as a count of days: {listed(dates)}.")
     return pd.DataFrame(columns)
 
 
-def _filled_rows(file: TableFile, as_text: list[str], dropped: list[str]) -> pd.DataFrame:
+def _filled_rows(cells: Cells) -> pd.DataFrame:
     """Return the cells without empty rows, or the empty columns that trailing separators leave."""
-    columns = file.cells(as_text).drop(columns=dropped).items()
-    frame = pd.DataFrame({n: cells.clean_text(c) if is_text(c) else c for n, c in columns})
+    columns = cells.columns.items()
+    frame = pd.DataFrame({n: spellings.clean_text(c) if is_text(c) else c for n, c in columns})
+    frame.index += 1
     frame = frame.dropna(how="all")
     if frame.empty:
         raise ValueError("The table has a header but no rows.")
-    last_named = max(p for p, name in enumerate(file.names) if name not in file.unnamed)
-    for name in file.names[last_named + 1 :]:
+    last_named = max(p for p, name in enumerate(cells.names) if name not in cells.unnamed)
+    for name in cells.names[last_named + 1 :]:
         if name in frame and (row := frame[name].first_valid_index()):
             raise ValueError(
                 f"Data row {row} has more cells than the header has names. Put quotes around any "
                 "cell that holds the separator, or name the column."
             )
-    return frame.drop(columns=[n for n in file.unnamed if n in frame and frame[n].isna().all()])
+    return frame.drop(columns=[n for n in cells.unnamed if n in frame and frame[n].isna().all()])
 
 
 def _without_repeated_headers(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
@@ -136,14 +128,14 @@ def _usable_columns(
     X: pd.DataFrame, unnamed: list[str], as_text: list[str], notes: list[str]
 ) -> pd.DataFrame:
     if empty := list(X.columns[X.isna().all()]):
-        notes.append(f"Left out, being empty: {_listed(empty)}.")
+        notes.append(f"Left out, being empty: {listed(empty)}.")
     if labels := [n for n in X if n not in as_text and is_identifier(X[n], n in unnamed)]:
-        notes.append(f"Left out as identifiers, since most rows have their own: {_listed(labels)}.")
+        notes.append(f"Left out as identifiers, since most rows have their own: {listed(labels)}.")
     X = X.drop(columns=empty + labels)
     if X.columns.empty:
         raise ValueError(" ".join(["No column is left to predict from.", *notes]))
     if categories := [name for name in X if is_text(X[name])]:
-        notes.append(f"Text, used as categories: {_listed(categories)}.")
+        notes.append(f"Text, used as categories: {listed(categories)}.")
     if gaps := X.isna().any(axis=1).sum():
         notes.append(f"Missing cells, in {counted(gaps, 'row')}, are filled in within each fold.")
     return X
@@ -174,49 +166,32 @@ def _class_labels(y: pd.Series) -> pd.Series:
     return y if is_text(y) else y.astype(np.int64 if is_whole(y) else str)
 
 
-def _built_in(target: str | None) -> tuple[pd.DataFrame, str]:
+def built_in_cells(options: Namespace) -> Cells:
+    """Return the table that is used when no file is named."""
     from sklearn.datasets import load_diabetes
 
-    frame = load_diabetes(as_frame=True, scaled=False).frame.astype(float)
-    frame.index += 1
-    return frame.rename(columns={"target": "progression"}), target or "progression"
+    data = load_diabetes(scaled=False)
+    names = [*data.feature_names, "progression"]
+    roles = find_roles(names, options.target or names[-1], options)
+    columns = {
+        name: values.astype(str).astype(object) if name in roles.as_text else values
+        for name, values in zip(names, [*data.data.T, data.target], strict=True)
+        if name not in roles.dropped
+    }
+    return Cells("scikit-learn's diabetes data", names, [], roles, columns, set())
 
 
-def load_problem(options: Namespace, task: str | None = None) -> Problem:
-    """Read the table that the options name. Without a `task`, the target's values decide it."""
+def make_problem(cells: Cells, task: str | None = None, decimal: str | None = None) -> Problem:
+    """Clean and check a table. Without a `task`, the target's values decide it."""
     notes: list[str] = []
-    if options.file is None:
-        file, source = None, "scikit-learn's diabetes data"
-        frame, target = _built_in(options.target)
-        names = list(frame.columns)
-    else:
-        file, source = TableFile(options.file, options.target, options.encoding), options.file.name
-        names, target = file.names, options.target
-        if target is None:
-            example = shlex.quote(names[-1])
-            raise ValueError(
-                f"Say which column to predict, as in --target {example}. "
-                f"The table has {_listed(names)}."
-            )
-    target = find_column(target, names, "--target")
-    group = options.groups and find_column(options.groups, names, "--groups")
-    dropped = [find_column(name, names, "--drop") for name in options.drop]
-    as_text = [find_column(name, names, "--text") for name in options.text]
-    if target == group or target in dropped:
-        raise ValueError(f"{target!r} is the target, so --groups and --drop cannot name it.")
-    dropped, as_text = [name for name in dropped if name != group], as_text + [group] * bool(group)
-    if file is None:
-        frame = frame.astype(dict.fromkeys(as_text, str)).drop(columns=dropped)
-    else:
-        frame = _without_repeated_headers(_filled_rows(file, as_text, dropped), notes)
-        frame = _typed(frame, as_text, options.decimal, notes)
+    target, group = cells.roles.target, cells.roles.group
+    frame = _typed(_without_repeated_headers(_filled_rows(cells), notes), cells, decimal, notes)
     X = _usable_rows(frame, target, notes).copy()
     y, groups = X.pop(target), X.pop(group) if group else None
     if groups is not None and groups.isna().any():
         raise ValueError(f"--groups {group!r} has no value in data row {groups.isna().idxmax()}.")
-    X = _usable_columns(X, file.unnamed if file else [], as_text, notes)
+    X = _usable_columns(X, cells.unnamed, cells.roles.as_text, notes)
     classify = _is_classification(y, task, notes)
     warnings = [*_broken_lines(frame), *pitfalls(X, y, groups, classify)]
-    return Problem(
-        source, X, _class_labels(y) if classify else y, groups, classify, notes, warnings
-    )
+    y = _class_labels(y) if classify else y
+    return Problem(cells.source, X, y, groups, classify, notes, warnings)

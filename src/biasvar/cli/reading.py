@@ -1,160 +1,173 @@
-"""Reads one local CSV, TSV or Parquet file into named columns of numbers or text."""
+"""Reads one local CSV, TSV or Parquet file into named columns of numbers or text.
 
-import difflib
+Nothing here needs pandas, so a file can be read while the larger libraries are being imported.
+"""
+
+import contextlib
+import csv
 import glob
-import re
-import unicodedata
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import duckdb
-import pandas as pd
+import numpy as np
+
+from biasvar.cli.fetching import fetch
+from biasvar.cli.names import Roles, find_roles, tidy
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _PARQUET = (".parquet", ".parq", ".pq")
+_SEPARATORS = ",;\t|"
 # Every row is kept, as text, however many cells it has: what is wrong with it is judged later.
-_CSV_OPTIONS = """
-    encoding = $encoding, header = false, all_varchar = true, quote = '"', comment = '',
-    null_padding = true, strict_mode = false, sample_size = -1, parallel = false,
-    hive_partitioning = false
+_LENIENT = """
+    header = false, all_varchar = true, quote = '"', null_padding = true, strict_mode = false,
+    sample_size = -1, parallel = false
 """
-_NUMBER_TYPES = re.compile(r"u?(tiny|small|big|huge)?int(eger)?|float|double|decimal")
-# How far down the header may be, and how many column names a message lists.
+_STRICT = """auto_detect = false, header = true, quote = '"', escape = '"', strict_mode = true"""
+_WHOLE_LINES = """
+    auto_detect = false, header = false, columns = {'line': 'VARCHAR'}, sep = '\x1f', quote = '',
+    escape = '', parallel = false
+"""
+# How far down the header may be.
 _HEADER_ROWS = 50
-_NAMES_SHOWN = 20
-_FIRST_ROWS = 2000
-# A column with nothing but cells like 512 and 1.234 may use the point to mark thousands.
-_THOUSANDS = r"\s*[-+]?(0|[1-9]\d{0,2}(\.\d{3})*)\s*"
 
 
-def tidy(text: str | None) -> str:
-    """Return text without the differences that cannot be seen."""
-    return unicodedata.normalize("NFC", text or "").strip().strip("\0")
+class Cells(NamedTuple):
+    """A table as it was read, before any cleaning."""
+
+    source: str
+    names: list[str]
+    unnamed: list[str]  # The names that were made up for columns with none.
+    roles: Roles
+    columns: dict[str, np.ndarray]  # Floats or text, for each column that is not dropped.
+    marks: set[str]  # The decimal marks, "point" and "comma", that the floats were written with.
 
 
-def find_column(wanted: str, names: Sequence[str], option: str) -> str:
-    """Return the column that an option names, in whatever letter case."""
-    wanted = tidy(wanted)
-    matches = [wanted] if wanted in names else [n for n in names if n.lower() == wanted.lower()]
-    if len(matches) == 1:
-        return matches[0]
-    close = matches or difflib.get_close_matches(wanted, names, n=1)
-    listed = ", ".join(map(repr, names[:_NAMES_SHOWN])) + ", ..." * (len(names) > _NAMES_SHOWN)
-    hint = f"Did you mean {' or '.join(map(repr, close))}?" if close else f"It has {listed}."
-    raise ValueError(f"{option} {wanted!r} is not a column in the table's header. {hint}")
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
 
 
-def _load(path: Path, encoding: str, separator: str = "") -> duckdb.DuckDBPyConnection:
-    """Return a database whose table `cells` holds the file. A text file's header is a row of it."""
-    if not path.is_file():
-        what = "is not a file" if path.exists() else "does not exist"
-        raise ValueError(f"{path} {what}. Give the path of one local CSV, TSV or Parquet file.")
-    if path.suffix.lower() in _SPREADSHEETS:
-        raise ValueError(f"{path} is a spreadsheet. Save the sheet as CSV, and give that file.")
-    database = duckdb.connect(config=dict(_OFFLINE))
-    database.execute("SET enable_progress_bar = false")
-    values = {"path": glob.escape(str(path.resolve()))}
-    if path.suffix.lower() in _PARQUET:
-        reader = "read_parquet($path, hive_partitioning = false)"
-    else:
-        values |= {"encoding": encoding} | ({"separator": separator} if separator else {})
-        reader = f"read_csv($path, {_CSV_OPTIONS}{', sep = $separator' * bool(separator)})"
-    try:
-        return database.execute(f"CREATE TABLE cells AS FROM {reader}", values)
-    except duckdb.Error as error:
-        # After the cause, DuckDB quotes the line at length and lists its own options.
-        cause = str(error).partition("\n")[0]
-        if "Invalid unicode" in str(error) or "encod" in cause.lower():
-            cause = f"it is not {encoding} text. Save it as UTF-8, or pass --encoding."
-        elif "sniffing" in cause or "unterminated quote" in str(error):
-            cause = "its lines do not split into cells. Look for a quote that is never closed."
-        raise ValueError(f"Cannot read {path}: {cause}") from error
+def _is_named(target: str | None, row: Sequence[str | None]) -> bool:
+    return any(tidy(cell).lower() == tidy(target).lower() != "" for cell in row)
 
 
-def _top_rows(database: duckdb.DuckDBPyConnection) -> list[tuple[str | None, ...]]:
-    return database.table("cells").limit(_HEADER_ROWS).fetchall()
+def _is_well_filled(row: Sequence[str], width: int) -> bool:
+    return 2 * sum(map(bool, row)) > width
 
 
-def _true_separator(top: list[tuple[str | None, ...]], target: str | None) -> str:
+def _true_separator(top: list[list[str]], target: str | None) -> str:
     """Return ";" or a tab if decimal commas outnumbered it and were taken for the separator."""
-    if any(tidy(cell).lower() == tidy(target).lower() != "" for row in top for cell in row):
+    if any(_is_named(target, row) for row in top):
         return ""
-    lines = ["".join(filter(None, row)) for row in top]
+    lines = ["".join(row) for row in top]
     return next((mark for mark in ";\t" if 2 * sum(mark in line for line in lines) > len(top)), "")
 
 
 def _find_header(top: list[list[str]], target: str | None) -> int:
     """Return the first well-filled row that names the target, so that titles are passed over."""
-    filled = [sum(map(bool, row)) for row in top]
-    full = [place for place, count in enumerate(filled) if 2 * count > max(filled)]
-    wanted = tidy(target).lower()
-    return next((p for p in full if wanted in map(str.lower, top[p])), full[0])
+    width = max(sum(map(bool, row)) for row in top)
+    full = [place for place, row in enumerate(top) if _is_well_filled(row, width)]
+    return next((place for place in full if _is_named(target, top[place])), full[0])
 
 
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+class _File:
+    """The ways to read the file that the options name."""
 
+    def __init__(self, options: Namespace, database: duckdb.DuckDBPyConnection) -> None:
+        self._options, self._database = options, database
+        self._path = _literal(glob.escape(str(options.file.resolve())))
 
-def _columns_with(rows: duckdb.DuckDBPyRelation, condition: str) -> set[str]:
-    """Return the text columns in which some cell's `value` meets a condition."""
-    # One long column keeps the query small, however wide the table is.
-    query = f"SELECT DISTINCT name FROM (UNPIVOT picked ON COLUMNS(*)) WHERE {condition}"
-    found: Any = rows.query("picked", query)
-    return {name for (name,) in found.fetchall()}
+    def _csv(self, settings: str) -> str:
+        common = f"encoding = '{self._options.encoding}', comment = '', hive_partitioning = false"
+        return f"FROM read_csv({self._path}, {common}, {settings})"
 
+    def parquet(self) -> Cells:
+        rows = self._database.sql(f"FROM read_parquet({self._path}, hive_partitioning = false)")
+        return self._cells(rows.columns, rows)
 
-def _plain_numbers(rows: duckdb.DuckDBPyRelation) -> list[bool]:
-    """Return which text columns hold nothing but numbers that can be read in only one way."""
-    # The first rows clear most columns, and one that they do not is only read more slowly.
-    clear = _columns_with(rows.limit(_FIRST_ROWS), f"value NOT SIMILAR TO '{_THOUSANDS}'")
-    # DuckDB would read a code such as 2_1 as 21.
-    wordy = _columns_with(rows, "TRY_CAST(value AS DOUBLE) IS NULL OR contains(value, '_')")
-    unclear = ", ".join(_quoted(column) for column in rows.columns if column not in clear)
-    doubtful = _columns_with(rows.project(unclear), "contains(value, '.')") if unclear else set()
-    return [column not in wordy and column not in doubtful for column in rows.columns]
+    def regular_text(self) -> Cells | None:
+        """Read a header and rows of its length, in one parallel scan. Return None if it is not so."""
+        with contextlib.suppress(duckdb.Error, csv.Error):
+            first = self._database.execute(f"{self._csv(_WHOLE_LINES)} LIMIT 1").fetchone()
+            line = tidy(first and first[0]) and first[0]
+            splits = {mark: next(csv.reader([line], delimiter=mark)) for mark in _SEPARATORS}
+            headers = [
+                (mark, cells)
+                for mark, cells in splits.items()
+                if len(cells) > 1
+                and _is_named(self._options.target, cells)
+                and _is_well_filled(cells, len(cells))
+            ]
+            if len(headers) == 1:
+                [(separator, header)] = headers
+                columns = {f"column{place}": "VARCHAR" for place in range(len(header))}
+                query = self._csv(f"{_STRICT}, sep = '{separator}', columns = {columns}")
+                return self._cells(header, self._database.sql(query))
+        return None
 
+    def _load_text(self, settings: str) -> list[list[str]]:
+        """Fill the table `cells`, of which the header is one row, and return its top rows."""
+        self._database.execute(f"CREATE OR REPLACE TABLE cells AS {self._csv(settings)}")
+        top = self._database.table("cells").limit(_HEADER_ROWS).fetchall()
+        return [list(map(tidy, row)) for row in top]
 
-class TableFile:
-    """A file's column names, and on request its cells."""
+    def any_text(self) -> Cells:
+        """Let DuckDB judge the dialect from every line, and then look for the header."""
+        top = self._load_text(_LENIENT)
+        if separator := _true_separator(top, self._options.target):
+            top = self._load_text(f"{_LENIENT}, sep = '{separator}'")
+        if not any(map(any, top)):
+            raise ValueError(f"{self._options.file} is empty.")
+        place = _find_header(top, self._options.target)
+        return self._cells(top[place], self._database.table("cells").filter(f"rowid > {place}"))
 
-    def __init__(self, path: Path, target: str | None, encoding: str = "utf-8") -> None:
-        self._database = _load(path, encoding)
-        if path.suffix.lower() in _PARQUET:
-            cells = self._database.table("cells")
-            self._rows, header = cells, list(map(tidy, cells.columns))
-            self._is_number = [bool(_NUMBER_TYPES.fullmatch(kind.id)) for kind in cells.types]
-        else:
-            if separator := _true_separator(_top_rows(self._database), target):
-                self._database = _load(path, encoding, separator)
-            cells = self._database.table("cells")
-            top = [list(map(tidy, row)) for row in _top_rows(self._database)]
-            if not any(map(any, top)):
-                raise ValueError(f"{path} is empty.")
-            place = _find_header(top, target)
-            self._rows, header = cells.filter(f"rowid > {place}"), top[place]
-            self._is_number = _plain_numbers(self._rows)
+    def _cells(self, header: Sequence[str], rows: duckdb.DuckDBPyRelation) -> Cells:
+        path, header = self._options.file, list(map(tidy, header))
         if len(header) < 2:
             raise ValueError(
                 f"{path} reads as one column, starting {header[0][:60]!r}. It needs a header and "
                 "rows below it, with commas, semicolons, tabs or bars between the cells, and "
                 "every quote closed."
             )
-        self.names = [name or f"column {place}" for place, name in enumerate(header, 1)]
-        self.unnamed = [name for name, given in zip(self.names, header, strict=True) if not given]
-        repeated, count = Counter(self.names).most_common(1)[0]
+        names = [name or f"column {place}" for place, name in enumerate(header, 1)]
+        unnamed = [name for name, given in zip(names, header, strict=True) if not given]
+        repeated, count = Counter(names).most_common(1)[0]
         if count > 1:
             raise ValueError(f"{count} columns of {path} are named {repeated!r}. Rename them.")
+        roles = find_roles(names, self._options.target, self._options)
+        kept = {name: place for place, name in enumerate(names) if name not in roles.dropped}
+        columns, marks = fetch(rows, list(kept.values()), set(map(names.index, roles.as_text)))
+        return Cells(path.name, names, unnamed, roles, dict(zip(kept, columns, strict=True)), marks)
 
-    def cells(self, as_text: Sequence[str] = ()) -> pd.DataFrame:
-        """Return floats for plain number columns and text for the rest. Rows count from 1."""
-        casts = (
-            f"CAST({_quoted(column)} AS {'DOUBLE' if plain and name not in as_text else 'VARCHAR'})"
-            for column, plain, name in zip(
-                self._rows.columns, self._is_number, self.names, strict=True
-            )
-        )
-        frame = self._rows.project(", ".join(casts)).df()
-        return frame.set_axis(self.names, axis=1).set_axis(range(1, len(frame) + 1))
+
+def _cause(error: duckdb.Error, encoding: str) -> str:
+    # After the cause, DuckDB quotes the line at length and lists its own options.
+    cause = str(error).partition("\n")[0]
+    if "Invalid unicode" in str(error) or "encod" in cause.lower():
+        return f"it is not {encoding} text. Save it as UTF-8, or pass --encoding."
+    if "sniffing" in cause or "unterminated quote" in str(error):
+        return "its lines do not split into cells. Look for a quote that is never closed."
+    return cause
+
+
+def read_cells(options: Namespace) -> Cells:
+    """Read the file that the options name."""
+    path: Path = options.file
+    if not path.is_file():
+        what = "is not a file" if path.exists() else "does not exist"
+        raise ValueError(f"{path} {what}. Give the path of one local CSV, TSV or Parquet file.")
+    if path.suffix.lower() in _SPREADSHEETS:
+        raise ValueError(f"{path} is a spreadsheet. Save the sheet as CSV, and give that file.")
+    with duckdb.connect(config=dict(_OFFLINE)) as database:
+        database.execute("SET enable_progress_bar = false")
+        file = _File(options, database)
+        try:
+            if path.suffix.lower() in _PARQUET:
+                return file.parquet()
+            return file.regular_text() or file.any_text()
+        except duckdb.Error as error:
+            raise ValueError(f"Cannot read {path}: {_cause(error, options.encoding)}") from error

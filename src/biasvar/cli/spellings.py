@@ -5,15 +5,15 @@ Each function takes a column indexed by its row numbers, so that a message can n
 
 import re
 import shlex
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Iterable
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 
-from biasvar.cli.reading import tidy
+from biasvar.cli.fetching import MISSING
+from biasvar.cli.names import tidy
 
-_MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "?", r"\n"}
 # Among words these may be real labels. Among numbers they mark a gap.
 _MISSING_NUMBER = {"none", "missing", "unknown", "-", "--", "–", "—", "."}
 # Up to this many labels such as 1st, 2nd and 3rd are categories, and not numbers in mixed units.
@@ -24,6 +24,7 @@ _AMOUNT = re.compile(
     r"(?P<digits>[.,]?\d(?:[\d.,'’\s]*\d)?\.?)(?P<power>[eE][-+]?\d+)?(?P<trailing>-)?"
     r"\s?(?P<after>(?:[^\W\d]|[%°$€£¥₹/]){1,8})?(?(open)\))"
 )
+_TO_ONES = str.maketrans("23456789", "1" * 8)
 _SPELLING = {
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:[{other}'’\s]\d{{3}})+)(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
@@ -39,22 +40,16 @@ _TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 _SAMPLED_DATES = 20
 
 
-def _each_distinct(column: pd.Series, convert: Callable[[str], Any]) -> pd.Series:
-    codes, distinct = pd.factorize(column)
-    # A missing cell has the code -1, which picks the None at the end.
-    converted = np.fromiter([*map(convert, distinct.tolist()), None], object)
-    return pd.Series(converted[codes], column.index, object, column.name)
-
-
 def _label(cell: str) -> str | None:
     cell = tidy(cell)
     lower = cell.lower()
-    return None if lower in _MISSING else lower if lower in ("true", "false") else cell
+    return None if lower in MISSING else lower if lower in ("true", "false") else cell
 
 
-def clean_text(column: pd.Series) -> pd.Series:
+def clean_text(cells: np.ndarray) -> pd.Series:
     """Trim the cells, and turn the usual marks for a gap into missing values."""
-    return _each_distinct(column, _label)
+    codes, distinct = pd.factorize(cells)
+    return pd.Series(np.fromiter(map(_label, distinct), object)[codes], dtype=object)
 
 
 def _refuse(column: pd.Series, bad: pd.Series, holds: str, cure: str) -> NoReturn:
@@ -72,10 +67,11 @@ def _parse_dates(cells: pd.Series, form: str) -> pd.Series:
 
 def as_days(column: pd.Series) -> pd.Series | None:
     """Return dates as days since 1970, or None if the column does not hold dates."""
-    cells = column.dropna()
-    sample = cells.iloc[:: max(1, len(cells) // _SAMPLED_DATES)]
+    filled = column.dropna()
+    sample = filled.iloc[:: max(1, len(filled) // _SAMPLED_DATES)]
     if 2 * sum(bool(_DATE.fullmatch(cell)) for cell in sample) <= len(sample):
         return None
+    cells = filled.drop_duplicates()
     forms = ["ISO8601", *(day + time for day in _DAYS + _NAMED_DAYS for time in _TIMES)]
     readings = [_parse_dates(cells, f) for f in forms if _parse_dates(sample, f).notna().any()]
     if not readings:
@@ -87,51 +83,66 @@ def as_days(column: pd.Series) -> pd.Series | None:
         if other.notna().all() and (other != best).any():
             holds = "dates whose order of day and month cannot be told"
             _refuse(cells, other != best, holds, "Write them like 2024-01-31")
-    return ((best - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).reindex(column.index)
+    days = (best - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+    return column.map(days.set_axis(pd.Index(cells, object)))
 
 
-class Amount(NamedTuple):
-    """A cell that looks like a number. A reading is NaN where the cell is not spelled that way."""
-
-    with_point: float
-    with_comma: float
-    unit: str
-
-
-def _amount(cell: str) -> Amount | None:
-    parts = _AMOUNT.fullmatch(cell)
-    if parts is None:
-        return None
-    is_negative = parts["open"] or parts["late"] or parts["trailing"] or parts["sign"] in [*"-−–"]
-
-    def reading(mark: str) -> float:
-        if not _SPELLING[mark].fullmatch(parts["digits"]):
-            return np.nan
-        digits = re.sub(rf"[^\d{mark}]", "", parts["digits"]).replace(mark, ".")
-        return float("-" * bool(is_negative) + digits + (parts["power"] or ""))
-
-    return Amount(reading("."), reading(","), (parts["before"] or "") + (parts["after"] or ""))
+def _shapes(cells: list[str]) -> list[str]:
+    """Write each cell's digits as ones, apart from leading zeros. A column has few such shapes."""
+    text = "\0".join(cells).translate(_TO_ONES)
+    while "10" in text:
+        text = text.replace("10", "11")
+    return text.split("\0")
 
 
-def _is_most(part: pd.Series, cells: pd.Series) -> bool:
-    """Count by rows and by distinct values, so that one common word cannot hide the numbers."""
-    return 2 * len(part) > len(cells) or 2 * part.nunique() > cells.nunique()
+def _read(cells: np.ndarray, shape: re.Match[str], mark: str) -> np.ndarray | float:
+    """Return cells of one shape as numbers with this decimal mark, or NaN if they cannot be."""
+    digits = shape["digits"]
+    if not _SPELLING[mark].fullmatch(digits):
+        return np.nan
+    start, stop = shape.start("digits"), max(shape.end("digits"), shape.end("power"))
+    plain = str.maketrans({sign: None for sign in digits if not sign.isdigit()} | {mark: "."})
+    numbers = np.array(";".join([c[start:stop] for c in cells]).translate(plain).split(";"), float)
+    is_negative = shape["open"] or shape["late"] or shape["trailing"] or shape["sign"] in [*"-−–"]
+    return -numbers if is_negative else numbers
+
+
+def _amounts(cells: np.ndarray) -> pd.DataFrame:
+    """Return each cell's unit and both readings. All three are missing unless it looks a number."""
+    shapes = _shapes([cell.replace("\0", "?") for cell in cells])
+    codes, distinct = pd.factorize(np.array(shapes, object))
+    order = np.argsort(codes, kind="stable")
+    bounds = np.r_[0, np.cumsum(np.bincount(codes))]
+    point, comma = np.full((2, len(cells)), np.nan)
+    units = np.full(len(cells), None)
+    for code, shape in enumerate(map(_AMOUNT.fullmatch, distinct)):
+        if shape:
+            rows = order[bounds[code] : bounds[code + 1]]
+            point[rows], comma[rows] = (_read(cells[rows], shape, mark) for mark in ".,")
+            units[rows] = (shape["before"] or "") + (shape["after"] or "")
+    unit = pd.Series(units, dtype=object)
+    return pd.DataFrame({"with_point": point, "with_comma": comma, "unit": unit})
 
 
 def as_amounts(column: pd.Series) -> pd.DataFrame | None:
-    """Return the `Amount` of each filled cell, or None if the column does not hold numbers."""
-    cells = _each_distinct(column, lambda c: None if c.lower() in _MISSING_NUMBER else c).dropna()
-    found = _each_distinct(cells, _amount).dropna()
-    if found.empty:
+    """Return the unit and the readings of each filled cell, or None unless it holds numbers."""
+    filled = column.dropna()
+    codes, distinct = pd.factorize(filled.to_numpy())
+    is_kept = np.array([cell.lower() not in _MISSING_NUMBER for cell in distinct], bool)
+    if not is_kept.any():
         return None
-    amounts = pd.DataFrame(found.tolist(), found.index, Amount._fields)
-    is_number = amounts["with_point"].notna() | amounts["with_comma"].notna()
+    found = _amounts(distinct)
+    is_number = found["with_point"].notna() | found["with_comma"].notna()
+    cells, codes = filled[is_kept[codes]], codes[is_kept[codes]]
+    # Counted by rows and by distinct values, so that one common word cannot hide the numbers.
+    if 2 * is_number.iloc[codes].sum() <= len(cells) and 2 * is_number.sum() <= is_kept.sum():
+        return None
+    amounts = found.iloc[codes].set_axis(cells.index)
     units = amounts["unit"].value_counts()
-    are_labels = len(units) > 1 and "" not in units and cells.nunique() <= _FEW_LABELS
-    if are_labels or not _is_most(cells[found.index[is_number]], cells):
+    if len(units) > 1 and "" not in units and is_kept.sum() <= _FEW_LABELS:
         return None
     unit = units.idxmax()
-    is_good = (is_number & (amounts["unit"] == unit)).reindex(cells.index, fill_value=False)
+    is_good = (is_number & (found["unit"] == unit)).iloc[codes].set_axis(cells.index)
     if not is_good.all():
         holds = f"numbers in {unit!r}" if unit else "numbers"
         _refuse(cells, ~is_good, holds, "Correct or empty that cell")
