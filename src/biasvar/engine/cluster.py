@@ -1,5 +1,6 @@
 """Spreads resamples over the Dask workers of an active `joblib.parallel_config(backend="dask")`."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -36,6 +37,8 @@ class Cluster:
     @classmethod
     def active(cls, data: Dataset, n_jobs: int | None) -> "Cluster | None":
         """Return the cluster, unless there is none or this already is one of its tasks."""
+        if "distributed" not in sys.modules:
+            return None
         backend = get_active_backend()[0]
         is_wanted = hasattr(backend, "client") and not backend.nesting_level and n_jobs != 1
         return cls(backend.client, data, n_jobs) if is_wanted else None

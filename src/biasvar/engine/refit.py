@@ -1,7 +1,8 @@
 """The `refit` route: clone and fit through joblib. Every other route must equal it."""
 
+import copy
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,27 @@ def seeded_clone(model: Any, seed: int | None) -> Any:
         seeds = {name: int(seed) for name in unset if name.split("__")[-1] == "random_state"}
         model.set_params(**seeds)
     return model
+
+
+def variants(model: Any, settings: Iterable[Mapping[str, Any]]) -> list[Any]:
+    """Return an unfitted copy of the model for each set of parameters.
+
+    Copies of a pipeline share the steps that no parameter changes, so fit at most one in place.
+    """
+    base = sklearn.clone(model)
+    return [_variant(base, sklearn.clone(dict(own), safe=False)) for own in settings]
+
+
+def _variant(model: Any, parameters: dict[str, Any]) -> Any:
+    # Cloning and setting a whole pipeline takes as long as a small model's folds.
+    if type(model) is Pipeline and parameters:
+        *front, (name, last) = model.steps
+        if all(key.startswith(f"{name}__") for key in parameters):
+            own = {key.partition("__")[2]: value for key, value in parameters.items()}
+            pipeline = copy.copy(model)
+            pipeline.steps = [*front, (name, _variant(last, own))]
+            return pipeline
+    return sklearn.clone(model).set_params(**parameters)
 
 
 def _features(model: Any, data: Dataset, rows: Ints, train: Ints) -> Any:

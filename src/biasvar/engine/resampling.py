@@ -1,6 +1,8 @@
 """The one resampling loop: models and a plan in, predictions out, one batch at a time."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +17,15 @@ from biasvar.engine.routes import Family, find_families
 from biasvar.engine.splits import Splits
 from biasvar.inputs import as_seed, check_fits, is_dask_array
 from biasvar.kernels.arrays import Bools, Ints, frozen
-from biasvar.kernels.rows import flat_rows, positions, set_sizes
-from biasvar.kernels.threads import thread_limit
+from biasvar.kernels.labels import put_rows
+from biasvar.kernels.rows import flat_rows, positions, row_sets, set_sizes
+from biasvar.kernels.threads import single_blas_thread, thread_limit
 
 # Even when splits are huge, a compiled learner gets enough of them at once to fill a few threads.
 _MIN_BATCH_SPLITS = 4
 _SEED_STEP = 0x9E3779B1
+# A refit on a larger table would miss BLAS's threads.
+_SMALL_CELLS = 2**18
 
 
 class Outcome(NamedTuple):
@@ -80,6 +85,26 @@ class Resampler:
             self.families = find_families(self.models, data)
         self._cluster = None if is_dask_array(data.X) else Cluster.active(data, n_jobs)
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Apply `n_jobs` to a whole job. A small one also limits BLAS once, not for each kernel."""
+        matrix = self.data.matrix if all(family.learner for family in self.families) else None
+        is_small = getattr(matrix, "size", math.inf) < _SMALL_CELLS
+        with thread_limit(self.n_jobs), single_blas_thread if is_small else nullcontext():
+            yield
+
+    def batches(self, plan: Plan) -> Iterable[Splits]:
+        """Return the plan's batches. Repeats of folds that share no work run as one, if small."""
+        shares_work = any(f.learner and f.learner.route == "moments" for f in self.families)
+        if shares_work or plan.kind != "folds" or plan.n_splits * self.data.n_rows > BATCH_ROWS:
+            return plan.batches()
+        batches = list(plan.batches())
+        if len(batches) == 1:
+            return batches
+        bounds = np.concatenate([[0], *(set_sizes(splits.test) for splits in batches)]).cumsum()
+        rows = np.concatenate([flat_rows(splits.test) for splits in batches])
+        return [Splits(self.data.n_rows, row_sets(rows, bounds[:-1], bounds[1:]))]
+
     def outcomes(
         self, plan: Plan, responses: Sequence[Response], *, with_train: bool = False
     ) -> Iterator[Outcome]:
@@ -88,7 +113,7 @@ class Resampler:
         With `with_train`, each split's test rows are followed by its training rows.
         """
         first = 0
-        for splits in plan.batches():
+        for splits in self.batches(plan):
             for family in self.families:
                 yield from self.batch_outcomes(family, plan, first, splits, responses, with_train)
             first += len(splits)
@@ -199,9 +224,10 @@ class Resampler:
         """Return models × rows × columns for a plan that tests no row twice; NaN if untested."""
         shape = (len(self.models), self.data.n_rows)
         pooled = {r: np.full((*shape, response_width(r, self.data)), np.nan) for r in responses}
-        for outcome in self.outcomes(plan, responses):
-            rows = flat_rows(outcome.splits.test)
-            for response, values in outcome.predictions.items():
-                for member, own in zip(outcome.members, values, strict=True):
-                    pooled[response][member, rows] = own
+        with self.running():
+            for outcome in self.outcomes(plan, responses):
+                rows = flat_rows(outcome.splits.test)
+                for response, values in outcome.predictions.items():
+                    for member, own in zip(outcome.members, values, strict=True):
+                        put_rows(pooled[response][member], rows, own)
         return pooled

@@ -12,7 +12,6 @@ from biasvar.engine.routes import Family
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import RowSets, row_sets, set_sizes
-from biasvar.kernels.threads import thread_limit
 from biasvar.metrics.registry import Metric, score_sets, score_squared_errors
 
 
@@ -78,8 +77,8 @@ def split_scores(
             found = found.reshape(len(metrics), -1, count, n_sides).transpose(3, 0, 1, 2)
             scores[:, :, family.members, outcome.first : outcome.first + count] = found
 
-    with thread_limit(resampler.n_jobs):
-        for splits in plan.batches():
+    with resampler.running():
+        for splits in resampler.batches(plan):
             for family in resampler.families:
                 score_batch(family, splits)
             first += len(splits)

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn import clone, model_selection
+from sklearn import model_selection
 from sklearn.metrics import check_scoring
 from sklearn.utils import get_tags
 
+from biasvar.engine.refit import variants
 from biasvar.engine.selection import disjoint_runs, first_within, scores_of_choice
 from biasvar.engine.sklearn_calls import fast_call, leave_errors_to_sklearn, reusable_cv
 from biasvar.estimators.search_results import Candidate, results_table, split_columns
@@ -94,12 +95,8 @@ class GridSearchCV(model_selection.GridSearchCV):
 
     def _candidates(self) -> tuple[list[Any], list[Candidate]]:
         """Return each candidate's model, and its parameters."""
-        candidates, base = (
-            list(model_selection.ParameterGrid(self.param_grid)),
-            clone(self.estimator),
-        )
-        models = [copy.deepcopy(base).set_params(**clone(own, safe=False)) for own in candidates]
-        return models, candidates
+        candidates = list(model_selection.ParameterGrid(self.param_grid))
+        return variants(self.estimator, candidates), candidates
 
     def _simplest_good_candidate(self, results: dict[str, Any]) -> int:
         assert self._complexity is not None

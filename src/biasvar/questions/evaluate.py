@@ -17,7 +17,7 @@ from biasvar.engine.resampling import Resampler
 from biasvar.engine.scorecard import Scorecard
 from biasvar.inputs import as_seed, check_number
 from biasvar.kernels.arrays import Floats, frozen
-from biasvar.kernels.threads import thread_limit
+from biasvar.kernels.labels import put_rows
 from biasvar.questions.imbalance import (
     Imbalance,
     Ranking,
@@ -104,8 +104,7 @@ def _in_row_order(values: Floats, held: HeldOut) -> Floats:
     """Return each row's mean over the splits that tested it, or NaN if none did."""
     ordered = np.full((held.n_rows, values.shape[1]), np.nan)
     if held.tests_rows_once:
-        for column, own in zip(ordered.T, values.T, strict=True):
-            column[held.rows] = own
+        put_rows(ordered, held.rows, values)
         return ordered
     for column, own in zip(ordered.T, values.T, strict=True):
         totals = np.bincount(held.rows, own, held.n_rows)
@@ -205,6 +204,6 @@ def evaluate(
     card = Scorecard.of(metric, data, pos_label)
     wanted: list[Response] = ["predict", *card.responses, *ranking_response(model, data)]
     resampler = Resampler([model], data, n_jobs=n_jobs, seed=as_seed(random_state))
-    (run,) = run_models(resampler, cv, list(dict.fromkeys(wanted)))
-    with thread_limit(n_jobs):
+    with resampler.running():
+        (run,) = run_models(resampler, cv, list(dict.fromkeys(wanted)))
         return evaluation_of(run, card, confidence)

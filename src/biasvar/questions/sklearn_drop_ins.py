@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from sklearn import clone, model_selection
+from sklearn import model_selection
 from sklearn.utils import check_random_state
 
 from biasvar.engine.learner import Response
-from biasvar.engine.plans import Pair, nested_subsets
+from biasvar.engine.plans import Pair, Plan, nested_subsets
+from biasvar.engine.refit import variants
 from biasvar.engine.sklearn_calls import FastCall, fast_call, leave_errors_to_sklearn, reusable_cv
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import flat_rows
@@ -82,6 +83,14 @@ def cross_validate(estimator: Any, X: Any, y: Any, **options: Any) -> dict[str, 
     return result
 
 
+def _is_partition(plan: Plan, n_rows: int) -> bool:
+    """Return whether the plan tests every row once."""
+    if plan.kind == "folds":
+        return len(next(iter(plan.batches()))) == plan.n_splits
+    tested = np.concatenate([flat_rows(splits.test) for splits in plan.batches()])
+    return len(tested) == n_rows and bool(np.bincount(tested, minlength=n_rows).all())
+
+
 @_drop_in
 def cross_val_predict(estimator: Any, X: Any, y: Any, **options: Any) -> np.ndarray | None:
     """Return out-of-fold predictions, as `sklearn.model_selection.cross_val_predict` does."""
@@ -92,11 +101,8 @@ def cross_val_predict(estimator: Any, X: Any, y: Any, **options: Any) -> np.ndar
     data = call.resampler.data
     is_binary = data.classes is not None and len(data.classes) == 2
     response = "score" if is_binary and method == "decision_function" else _RESPONSES.get(method)
-    tested = np.concatenate([flat_rows(splits.test) for splits in call.plan.batches()])
     # Models differ in the shape that they predict for a one-column y.
-    if response is None or np.ndim(y) != data.y.ndim or len(tested) != data.n_rows:
-        return None
-    if not np.bincount(tested, minlength=data.n_rows).all():
+    if response is None or np.ndim(y) != data.y.ndim or not _is_partition(call.plan, data.n_rows):
         return None
     values = call.resampler.out_of_fold(call.plan, [response])[response][0]
     if response == "predict" and data.classes is not None:
@@ -124,7 +130,7 @@ def learning_curve(estimator: Any, X: Any, y: Any, **options: Any) -> tuple[Any,
     if call is None:
         return None
     folds = call.plan
-    most = len(next(folds.pairs())[0])
+    most = int(next(iter(folds.batches())).train_sizes[0])
     sizes = _absolute_sizes(options.get("train_sizes", np.linspace(0.1, 1.0, 5)), most)
     if sizes is None:
         return None
@@ -148,7 +154,7 @@ def validation_curve(estimator: Any, X: Any, y: Any, **options: Any) -> tuple[An
     if not (_has_one_scorer(options) and {"param_name", "param_range"} <= options.keys()):
         return None
     name, values = options["param_name"], options["param_range"]
-    models = [clone(estimator).set_params(**{name: value}) for value in values]
+    models = variants(estimator, [{name: value} for value in values])
     call = _fast(models, X, y, options) if models else None
     scores = call.scores(with_train=True) if call else None
     return None if scores is None else (scores[1, 0], scores[0, 0])
