@@ -19,6 +19,8 @@ from benchmarks.cases import shape_name
 ROWS, COLUMNS = (50, 2_000_000), (1, 5_000)
 # Shapes are drawn again until scikit-learn should need no longer than this.
 PEER_SECONDS = 1.0
+# A large case should take it between these times, or else hold half of the most cells.
+LARGE_SECONDS, MOST_CELLS = (2.0, 6.0), 3e7
 
 
 def _tree_seconds(n, p):
@@ -171,7 +173,10 @@ class Case:
     @property
     def splitting(self):
         groups = np.arange(len(self.y)) % 17 if self.splitter == "grouped" else None
-        return {"cv": SPLITTERS[self.splitter], "groups": groups}
+        # What `cv=5` means for a classifier.
+        is_stratified = self.is_classes and self.splitter == "5-fold"
+        cv = model_selection.StratifiedKFold(5) if is_stratified else SPLITTERS[self.splitter]
+        return {"cv": cv, "groups": groups}
 
     @property
     def grid(self):
@@ -204,17 +209,26 @@ class Case:
         return {name: self._finish(model) for name, model in models.items()}
 
 
-def draw_case(random, family, n_fits, splitters):
+def draw_shape(random, family, n_fits, outputs, is_large):
+    while True:
+        n, p = log_uniform(random, *ROWS), log_uniform(random, *COLUMNS)
+        seconds = n_fits * family.seconds(n, p) * outputs**0.5
+        if is_large:
+            is_long = seconds >= LARGE_SECONDS[0] or n * p > MOST_CELLS / 2
+            is_wanted = is_long and seconds <= LARGE_SECONDS[1]
+        else:
+            is_wanted = seconds <= PEER_SECONDS + n_fits * family.seconds(ROWS[0], 1) * outputs
+        if is_wanted and n * p < MOST_CELLS:
+            return n, p
+
+
+def draw_case(random, family, n_fits, splitters, is_large=False):
     """Return a case for a job that makes this many fits, with one of these splitters."""
     is_classes = family.name == "LogisticRegression" or (
         "*" in family.name and random.random() < 0.5
     )
     outputs = int(random.choice([1, 1, 5])) if is_classes or "targets" in family.takes else 1
-    while True:
-        n, p = log_uniform(random, *ROWS), log_uniform(random, *COLUMNS)
-        seconds = n_fits * family.seconds(n, p) * outputs**0.5
-        if seconds <= PEER_SECONDS + n_fits * family.seconds(ROWS[0], 1) * outputs and n * p < 3e7:
-            break
+    n, p = draw_shape(random, family, n_fits, outputs, is_large)
     container = random.choice(
         [name for name in CONTAINERS if name != "CSR" or "sparse" in family.takes]
     )

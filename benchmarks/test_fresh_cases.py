@@ -101,11 +101,9 @@ JOBS = {
 families = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name.strip("*"))
 
 
-@families
-@pytest.mark.parametrize("job", JOBS)
-def test_resampling(race, random, family, job):
+def race_resampling(race, random, family, job, is_large):
     function, n_fits, splitters = JOBS[job]
-    case = draw_case(random, family, n_fits, splitters)
+    case = draw_case(random, family, n_fits, splitters, is_large)
     peers = {
         name: functools.partial(function, model_selection, model, case)
         for name, model in case.peers().items()
@@ -122,10 +120,8 @@ def test_resampling(race, random, family, job):
     )
 
 
-@families
-@pytest.mark.parametrize("method", ["fit", "predict"])
-def test_estimator(race, random, family, method):
-    case = draw_case(random, family, 1, [])
+def race_method(race, random, family, method, is_large):
+    case = draw_case(random, family, 1, [], is_large)
     models = {"biasvar": case.ours(), **case.peers()}
     fits = {
         name: functools.partial(model.fit, case.X, case.y, **case.weights)
@@ -147,6 +143,28 @@ def test_estimator(race, random, family, method):
         {"scikit-learn": 1},
         predict_alike,
     )
+
+
+@families
+@pytest.mark.parametrize("job", JOBS)
+def test_resampling(race, random, family, job):
+    race_resampling(race, random, family, job, is_large=False)
+
+
+@families
+@pytest.mark.parametrize("method", ["fit", "predict"])
+def test_estimator(race, random, family, method):
+    race_method(race, random, family, method, is_large=False)
+
+
+@families
+def test_large_resampling(race, random, family):
+    race_resampling(race, random, family, str(random.choice(list(JOBS))), is_large=True)
+
+
+@families
+def test_large_fit(race, random, family):
+    race_method(race, random, family, "fit", is_large=True)
 
 
 @pytest.mark.parametrize("shape", [(2_000_000, 1), (300, 5_000)], ids=["tallest", "widest"])
