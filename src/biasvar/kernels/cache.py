@@ -41,17 +41,23 @@ def _digest(*parts: object) -> str:
 
 
 @functools.cache
+def _source(path: Path) -> tuple[str, list[Path]]:
+    """Return the digest of one file, and the kernel sources that it imports."""
+    text = path.read_text(encoding="utf-8") if path.exists() else ""
+    imports = [_KERNELS / f"{name.replace('.', '/')}.py" for name in _KERNEL_IMPORT.findall(text)]
+    return _digest(text), imports
+
+
+@functools.cache
 def _source_digest(module_file: str) -> str:
     """Digest a module and every kernel source that it imports, directly or not."""
-    sources: dict[Path, str] = {}
+    digests: dict[Path, str] = {}
     pending = [Path(module_file)]
     while pending:
-        path = pending.pop()
-        if path not in sources and path.exists():
-            sources[path] = path.read_text(encoding="utf-8")
-            for name in _KERNEL_IMPORT.findall(sources[path]):
-                pending.append(_KERNELS.joinpath(*name.split(".")).with_suffix(".py"))
-    return _digest(sorted(sources.values()))
+        if (path := pending.pop()) not in digests:
+            digests[path], imports = _source(path)
+            pending += imports
+    return _digest(sorted(digests.values()))
 
 
 class KernelCache(caching.NullCache):
