@@ -29,7 +29,7 @@ PLANS = {
     "time": lambda data: make_plan(TimeSeriesSplit(2), data),
     "bootstrap": lambda data: plans.bootstrap(data, 5, seed=0),
     "subsets": lambda data: plans.nested_subsets(
-        make_plan(2, data).pairs, 2, [data.n_rows // 3, data.n_rows // 2], data.n_rows
+        make_plan(2, data), [data.n_rows // 3, data.n_rows // 2]
     ),
 }
 

@@ -10,7 +10,7 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.splits import Splits
 from biasvar.inputs import check_number
 from biasvar.kernels.arrays import Ints
-from biasvar.kernels.rows import RowSets, positions, row_sets, stack_sets
+from biasvar.kernels.rows import RowSets, positions, row_sets, select_sets, stack_sets
 
 # Row numbers that one batch may hold, unless a single split needs more.
 BATCH_ROWS = 2**22
@@ -95,19 +95,30 @@ def bootstrap(data: Dataset, rounds: int, seed: int) -> Plan:
     return Plan("bootstrap", rounds, lambda: batched(pairs(), data.n_rows))
 
 
-def nested_subsets(
-    pairs: Callable[[], Iterable[Pair]], n_pairs: int, sizes: Sequence[int] | Ints, n_rows: int
-) -> Plan:
-    """For each pair in turn, train on its first `size` training rows for each size in turn."""
+def batch_runs(costs: Ints, least: int) -> Iterator[slice]:
+    """Cut a sequence into runs that cost about one batch, of at least `least` items."""
+    totals, start = costs.cumsum(), 0
+    while start < len(costs):
+        budget = totals[start] - costs[start] + BATCH_ROWS
+        stop = max(start + least, int(totals.searchsorted(budget, "right")))
+        yield slice(start, stop)
+        start = stop
+
+
+def nested_subsets(plan: Plan, sizes: Sequence[int] | Ints) -> Plan:
+    """For each split in turn, train on its first `size` training rows for each size in turn."""
 
     def batches() -> Iterator[Splits]:
-        for splits in batched(pairs(), n_rows, keep_train=True):
-            each = np.repeat(np.arange(len(splits)), len(sizes))
-            full = splits.select(each)
-            stops = np.minimum(full.train.starts + np.tile(sizes, len(splits)), full.train.stops)
-            yield Splits(n_rows, full.test, row_sets(full.train.rows, full.train.starts, stops))
+        for splits in plan.batches():
+            for run in batch_runs(splits.train_sizes, 1):
+                own = splits.select(run)
+                each = np.arange(len(own)).repeat(len(sizes))
+                starts = own.train.starts[each]
+                stops = np.minimum(starts + np.tile(sizes, len(own)), own.train.stops[each])
+                train = row_sets(own.train.rows, starts, stops)
+                yield Splits(own.n_rows, select_sets(own.test, each), train)
 
-    return Plan("subsets", n_pairs * len(sizes), batches)
+    return Plan("subsets", plan.n_splits * len(sizes), batches)
 
 
 def _checked_rows(rows: Any, n_rows: int, place: str) -> Ints:
@@ -136,7 +147,7 @@ def _is_complement(train: Ints, test: Ints, n_rows: int) -> bool:
     return np.array_equal(np.flatnonzero(outside), train)
 
 
-def batched(pairs: Iterable[Pair], n_rows: int, *, keep_train: bool = False) -> Iterator[Splits]:
+def batched(pairs: Iterable[Pair], n_rows: int) -> Iterator[Splits]:
     """Check pairs of training and test rows, and gather them into batches of bounded size."""
     trains: list[Ints] = []
     tests: list[Ints] = []
@@ -151,7 +162,7 @@ def batched(pairs: Iterable[Pair], n_rows: int, *, keep_train: bool = False) -> 
             ) from None
         train = _checked_rows(train, n_rows, f"the training set of split {number}")
         test = _checked_rows(test, n_rows, f"the test set of split {number}")
-        is_listed = keep_train or not _is_complement(train, test, n_rows)
+        is_listed = not _is_complement(train, test, n_rows)
         # A batch ends with each round of folds, whose test sets then share one pass over X.
         is_full = held >= (BATCH_ROWS if trains else n_rows)
         if tests and (is_full or is_listed != bool(trains)):

@@ -10,7 +10,7 @@ import numpy as np
 from biasvar.engine.cluster import Cluster
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Predictions, Response, response_width
-from biasvar.engine.plans import BATCH_ROWS, Plan
+from biasvar.engine.plans import BATCH_ROWS, Plan, batch_runs
 from biasvar.engine.progress import progress, report_progress
 from biasvar.engine.refit import refit_unsolved, unanswered
 from biasvar.engine.routes import Family, find_families
@@ -53,16 +53,6 @@ def _has_every_class(data: Dataset, splits: Splits) -> Bools:
     for index in np.flatnonzero(~complete).tolist():
         complete[index] = (totals > _class_counts(data, splits.test_rows(index))).all()
     return complete
-
-
-def _pieces(costs: Ints, least: int) -> Iterator[slice]:
-    """Cut a sequence into runs that cost about one batch, of at least `least` items."""
-    totals, start = costs.cumsum(), 0
-    while start < len(costs):
-        budget = totals[start] - costs[start] + BATCH_ROWS
-        stop = max(start + least, int(totals.searchsorted(budget, "right")))
-        yield slice(start, stop)
-        start = stop
 
 
 class Resampler:
@@ -149,7 +139,7 @@ class Resampler:
                 f"cv='alo' needs one of biasvar's linear or logistic models, not {name}. "
                 "Use cv='loo' or a number of folds."
             )
-        for piece in _pieces(sizes * width, _MIN_BATCH_SPLITS if width < 8 else 1):
+        for piece in batch_runs(sizes * width, _MIN_BATCH_SPLITS if width < 8 else 1):
             part = (
                 splits if piece.start == 0 and piece.stop >= len(splits) else splits.select(piece)
             )
@@ -194,7 +184,7 @@ class Resampler:
             pending &= _has_every_class(self.data, splits)
         chosen, responses = np.flatnonzero(pending), list(answers.predictions)
         costs = splits.train_sizes[chosen] * learner.lists_training_rows
-        pieces = [chosen[piece] for piece in _pieces(costs, _MIN_BATCH_SPLITS)]
+        pieces = [chosen[piece] for piece in batch_runs(costs, _MIN_BATCH_SPLITS)]
         # Moments take one pass over X, which is quicker than sending X anywhere.
         cluster = self._cluster if pieces and learner.route == "compiled" else None
         pieces = cluster.blocks(pieces) if cluster else pieces

@@ -14,9 +14,10 @@ from sklearn import model_selection
 from sklearn.utils import check_random_state
 
 from biasvar.engine.learner import Response
-from biasvar.engine.plans import Pair, Plan, nested_subsets
+from biasvar.engine.plans import Plan, batched, nested_subsets
 from biasvar.engine.refit import variants
 from biasvar.engine.sklearn_calls import FastCall, fast_call, leave_errors_to_sklearn, reusable_cv
+from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import flat_rows
 
@@ -129,18 +130,18 @@ def learning_curve(estimator: Any, X: Any, y: Any, **options: Any) -> tuple[Any,
     )
     if call is None:
         return None
-    folds = call.plan
+    folds, n_rows = call.plan, call.resampler.data.n_rows
     most = int(next(iter(folds.batches())).train_sizes[0])
     sizes = _absolute_sizes(options.get("train_sizes", np.linspace(0.1, 1.0, 5)), most)
     if sizes is None:
         return None
 
-    def pairs() -> Iterator[Pair]:
-        random = check_random_state(options.get("random_state")) if options.get("shuffle") else None
-        for train, test in folds.pairs():
-            yield train if random is None else random.permutation(train), test
+    def shuffled() -> Iterator[Splits]:
+        random = check_random_state(options.get("random_state"))
+        return batched(((random.permutation(train), test) for train, test in folds.pairs()), n_rows)
 
-    plan = nested_subsets(pairs, folds.n_splits, sizes, call.resampler.data.n_rows)
+    ordered = Plan("listed", folds.n_splits, shuffled) if options.get("shuffle") else folds
+    plan = nested_subsets(ordered, sizes)
     scores = call._replace(plan=plan).scores(with_train=True)
     if scores is None:
         return None
