@@ -53,7 +53,8 @@ def plain(value: Any) -> Any:
         names = (field.name for field in dataclasses.fields(value))
         return {name: plain(getattr(value, name)) for name in names if not name.startswith("_")}
     if isinstance(value, np.ndarray | np.generic):
-        return plain(value.tolist())
+        is_plain = value.dtype.kind in "biuU" or (value.dtype == float and np.isfinite(value).all())
+        return value.tolist() if is_plain else plain(value.tolist())
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
