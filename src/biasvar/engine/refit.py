@@ -1,8 +1,7 @@
 """The `refit` route: clone and fit through joblib. Every other route must equal it."""
 
-import copy
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
+from biasvar.engine.copies import seeded_clone, unset_seeds
 from biasvar.engine.dataset import Dataset, take_rows
 from biasvar.engine.learner import Answers, Predictions, Response, response_width
 from biasvar.engine.splits import Splits
@@ -39,72 +39,51 @@ def weight_keywords(model: Any, required: bool = True) -> list[str]:
     return []
 
 
-def seeded_clone(model: Any, seed: int | None) -> Any:
-    """Return an unfitted copy, in which each `random_state` that was None is the seed."""
-    model = sklearn.clone(model)
-    if seed is not None:
-        unset = (name for name, value in model.get_params().items() if value is None)
-        seeds = {name: int(seed) for name in unset if name.split("__")[-1] == "random_state"}
-        model.set_params(**seeds)
-    return model
-
-
-def variants(model: Any, settings: Iterable[Mapping[str, Any]]) -> list[Any]:
-    """Return an unfitted copy of the model for each set of parameters.
-
-    Copies of a pipeline share the steps that no parameter changes, so fit at most one in place.
-    """
-    base = sklearn.clone(model)
-    return [_variant(base, sklearn.clone(dict(own), safe=False)) for own in settings]
-
-
-def _variant(model: Any, parameters: dict[str, Any]) -> Any:
-    # Cloning and setting a whole pipeline takes as long as a small model's folds.
-    if type(model) is Pipeline and parameters:
-        *front, (name, last) = model.steps
-        if all(key.startswith(f"{name}__") for key in parameters):
-            own = {key.partition("__")[2]: value for key, value in parameters.items()}
-            pipeline = copy.copy(model)
-            pipeline.steps = [*front, (name, _variant(last, own))]
-            return pipeline
-    return sklearn.clone(model).set_params(**parameters)
-
-
-def _features(model: Any, data: Dataset, rows: Ints, train: Ints) -> Any:
-    X = take_rows(data.X, rows)
-    if is_dask_array(X) and not getattr(model, "_accepts_dask", False):
-        raise ValueError(
-            f"On these data {type(model).__name__} has to be refitted, which would load the whole "
-            "Dask array. Use biasvar's LinearRegression or Ridge alone, or pass X.compute()."
-        )
-    # A precomputed kernel or distance matrix has a column for each training row.
-    if not get_tags(model).input_tags.pairwise:
-        return X
-    square = X if sparse.issparse(X) else np.asarray(X)
-    if square.shape[1:] != (data.n_rows,):
-        raise ValueError(
-            f"{type(model).__name__} takes a precomputed matrix, so X must have a column for each "
-            f"of its {data.n_rows} rows."
-        )
-    return square[:, train]
-
-
 def _splits_by_group(model: Any) -> bool:
     """Return whether the model, such as a search, has a splitter of its own that needs groups."""
     routing = getattr(getattr(model, "cv", None), "get_metadata_routing", None)
     return routing is not None and bool(routing().consumes("split", ["groups"]))
 
 
+class _Refitter:
+    """Fits copies of one model, which it inspects once, as that takes a tenth of a small fit."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.seed_names = model, unset_seeds(model)
+        self.is_pairwise = get_tags(model).input_tags.pairwise
+
+    def features(self, data: Dataset, rows: Ints, train: Ints) -> Any:
+        X, name = take_rows(data.X, rows), type(self.model).__name__
+        if is_dask_array(X) and not getattr(self.model, "_accepts_dask", False):
+            raise ValueError(
+                f"On these data {name} has to be refitted, which would load the whole Dask array. "
+                "Use biasvar's LinearRegression or Ridge alone, or pass X.compute()."
+            )
+        if not self.is_pairwise:
+            return X
+        # A precomputed kernel or distance matrix has a column for each training row.
+        square = X if sparse.issparse(X) else np.asarray(X)
+        if square.shape[1:] != (data.n_rows,):
+            raise ValueError(
+                f"{name} takes a precomputed matrix, so X must have a column for each of its "
+                f"{data.n_rows} rows."
+            )
+        return square[:, train]
+
+    def fit(self, data: Dataset, rows: Ints, seed: int | None) -> Any:
+        model = seeded_clone(self.model, seed, self.seed_names)
+        keywords: dict[str, Any] = {}
+        if data.weights is not None:
+            keywords = dict.fromkeys(weight_keywords(model), data.weights[rows])
+        if data.group_labels is not None and _splits_by_group(model):
+            keywords["groups"] = data.group_labels[rows]
+        model.fit(self.features(data, rows, rows), data.y[rows], **keywords)
+        return model
+
+
 def fit_rows(model: Any, data: Dataset, rows: Ints, seed: int | None = None) -> Any:
     """Return a copy of the model, fitted on these rows with their weights."""
-    model = seeded_clone(model, seed)
-    keywords: dict[str, Any] = {}
-    if data.weights is not None:
-        keywords = dict.fromkeys(weight_keywords(model), data.weights[rows])
-    if data.group_labels is not None and _splits_by_group(model):
-        keywords["groups"] = data.group_labels[rows]
-    model.fit(_features(model, data, rows, rows), data.y[rows], **keywords)
-    return model
+    return _Refitter(model).fit(data, rows, seed)
 
 
 def respond(fitted: Any, X: Any, response: Response, classes: np.ndarray | None) -> Floats:
@@ -129,15 +108,14 @@ def respond(fitted: Any, X: Any, response: Response, classes: np.ndarray | None)
 
 
 def _fit_and_predict(
-    model: Any,
+    refitter: _Refitter,
     data: Dataset,
     rows: tuple[Ints, Ints],
     responses: Sequence[Response],
     seed: int | None,
 ) -> Predictions:
     train, test = rows
-    fitted = fit_rows(model, data, train, seed)
-    X = _features(model, data, test, train)
+    fitted, X = refitter.fit(data, train, seed), refitter.features(data, test, train)
     return {response: respond(fitted, X, response, data.classes) for response in responses}
 
 
@@ -162,10 +140,10 @@ def refit_unsolved(
 
     `data` may be a Dask future of the data.
     """
-    jobs = np.argwhere(~answers.solved.T)
+    jobs, refitters = np.argwhere(~answers.solved.T), list(map(_Refitter, models))
     calls = (
         delayed(_fit_and_predict)(
-            models[model],
+            refitters[model],
             data,
             (splits.train_rows(split), splits.test_rows(split)),
             list(answers.predictions),

@@ -11,7 +11,7 @@ from sklearn import model_selection
 from sklearn.metrics import check_scoring
 from sklearn.utils import get_tags
 
-from biasvar.engine.refit import variants
+from biasvar.engine.copies import variants
 from biasvar.engine.selection import disjoint_runs, first_within, scores_of_choice
 from biasvar.engine.sklearn_calls import fast_call, leave_errors_to_sklearn, reusable_cv
 from biasvar.estimators.search_results import Candidate, results_table, split_columns

@@ -13,9 +13,9 @@ import numpy as np
 from sklearn import model_selection
 from sklearn.utils import check_random_state
 
+from biasvar.engine.copies import variants
 from biasvar.engine.learner import Response
 from biasvar.engine.plans import Plan, batched, nested_subsets
-from biasvar.engine.refit import variants
 from biasvar.engine.sklearn_calls import FastCall, fast_call, leave_errors_to_sklearn, reusable_cv
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Floats, Ints
