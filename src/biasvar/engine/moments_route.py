@@ -13,7 +13,7 @@ from biasvar.engine.splits import Splits
 from biasvar.inputs import check_finite, check_fits
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.linear import predict_sets
-from biasvar.kernels.rows import select_sets
+from biasvar.kernels.rows import RowSets, flat_rows, select_sets
 from biasvar.kernels.scatter import Moments, quadratic_forms
 from biasvar.kernels.table import as_table
 from biasvar.kernels.threads import single_blas_thread
@@ -133,17 +133,30 @@ class MomentsLearner(Learner):
         return Answers({"predict": joined}, np.concatenate(solved).T)
 
     def _errors(self, fits: LinearFits, moments: Moments) -> Floats:
-        """Return Σ w (y - prediction)² as splits × models × targets, or NaN where it is inexact."""
-        count, n_models, k, p = fits.coefs.shape
+        """Return Σ w (y - prediction)² as splits × models × targets, or NaN where it is inexact.
+
+        Each of the sets in `moments` serves an equal run of splits.
+        """
+        (count, n_models, k, p), n_sets = fits.coefs.shape, len(moments.weight)
         vectors = np.empty((count, n_models, k, p + k))
         vectors[..., :p], vectors[..., p:] = fits.coefs, -np.eye(k)
-        vectors = vectors.reshape(count, -1, p + k)
-        spreads, terms = quadratic_forms(moments.scatter, vectors)
-        gaps = moments.shift - np.concatenate([fits.centres, fits.levels[:, 0]], axis=1)
-        biases = (vectors @ (gaps + moments.offset)[:, :, None])[..., 0]
-        errors = spreads + moments.weight[:, None] * biases**2
-        errors = np.where(errors >= _MIN_ERROR_SHARE * terms, errors, np.nan)
-        return np.where(fits.solved[..., None], errors.reshape(count, n_models, k), np.nan)
+        spreads, terms = quadratic_forms(moments.scatter, vectors.reshape(n_sets, -1, p + k))
+        origins = np.concatenate([fits.centres, fits.levels[:, 0]], axis=1)
+        gaps = moments.shift[:, None] - origins.reshape(n_sets, -1, p + k) + moments.offset[:, None]
+        biases = vectors.reshape(count, -1, p + k) @ gaps.reshape(count, -1, 1)
+        errors = spreads + moments.weight[:, None] * biases.reshape(n_sets, -1) ** 2
+        errors[errors < _MIN_ERROR_SHARE * terms] = np.nan
+        return errors.reshape(count, n_models, k)
+
+    def _mend_errors(self, errors: Floats, fits: LinearFits, sets: RowSets) -> None:
+        """Replace NaN by the errors of real predictions, unless those would be too many."""
+        data, doubtful = self.data, np.flatnonzero(np.isnan(errors).any(axis=(1, 2)))
+        sets = select_sets(sets, doubtful)
+        if sets.offsets[-1] * errors[0].size <= _BATCH_VALUES:
+            rows, fits = flat_rows(sets), LinearFits(*(part[doubtful] for part in fits))
+            squares = (self._predictions(Splits(data.n_rows, sets), fits) - data.targets[rows]) ** 2
+            squares *= data.row_weights[rows, None]
+            errors[doubtful] = np.add.reduceat(squares, sets.offsets[:-1], axis=1).swapaxes(0, 1)
 
     @single_blas_thread
     @np.errstate(all="ignore")
@@ -154,5 +167,10 @@ class MomentsLearner(Learner):
         for batch in self._batches(splits):
             train, test = training_and_test_moments(self.data, batch)
             fits = self.fit_moments(train)
+            if not fits.solved.all():
+                return None
             errors.append([self._errors(fits, side) for side in (test, train)[: 1 + with_train]])
+            for is_train, own in enumerate(errors[-1]):
+                if np.isnan(own).any():
+                    self._mend_errors(own, fits, batch.train if is_train else batch.test)
         return np.concatenate(errors, axis=1).swapaxes(1, 2)

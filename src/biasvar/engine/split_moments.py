@@ -1,12 +1,14 @@
 """The moments of every split's rows, from as few passes over X as their overlap allows."""
 
+import math
+
 import numpy as np
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.splits import Splits
-from biasvar.kernels.arrays import Bools, Floats, Ints
+from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.atoms import find_atoms
-from biasvar.kernels.rows import RowSets, flat_rows, row_sets
+from biasvar.kernels.rows import RowSets, flat_rows, row_sets, select_sets
 from biasvar.kernels.scatter import Moments, cut_moments, empty_moments, merge_moments
 from biasvar.kernels.table import NO_WEIGHTS, as_table
 
@@ -19,43 +21,45 @@ def _pieces(data: Dataset, sets: RowSets) -> tuple[Moments, Ints]:
     return cut_moments(as_table(data.matrix), data.targets, weights, sets)
 
 
-def _merged(parts: Moments, holds: Bools) -> Moments:
-    is_one_to_one = np.array_equal(holds, np.eye(len(holds), dtype=bool))
-    return parts if is_one_to_one else merge_moments(parts, holds)
+def _merged(parts: Moments, counts: np.ndarray) -> Moments:
+    is_square = counts.shape[0] == counts.shape[1]
+    is_one_to_one = is_square and np.array_equal(counts, np.eye(len(counts)))
+    return parts if is_one_to_one else merge_moments(parts, counts)
 
 
-def _unions(data: Dataset, parts: RowSets, counts: Floats) -> Moments:
-    """Return the moments of sets that hold each part `counts[set, part]` times."""
-    pieces, owners = _pieces(data, parts)
-    return merge_moments(pieces, counts[:, owners])
-
-
-def _by_atoms(data: Dataset, sets: RowSets, width: int) -> Moments:
-    """Return each set's moments, reading the rows that neighbouring sets share only once."""
-    out = empty_moments(len(sets.starts), width)
+def _by_atoms(data: Dataset, sets: RowSets, width: int) -> tuple[Moments, Floats]:
+    """Like `_parts`, reading the rows that neighbouring sets share only once."""
+    n_sets, first = len(sets.starts), 0
+    out = empty_moments(n_sets, width)
     # Each atom costs as much as a number of rows that grows with the size of its moments.
-    budget, first = data.n_rows // (250 + 3 * width), 0
-    while first < len(sets.starts):
+    budget = data.n_rows // (300 + 2 * width)
+    while first < n_sets:
         stop, rows, bounds, counts = find_atoms(sets, first, data.n_rows, budget)
         pieces, owners = _pieces(data, row_sets(rows, bounds[:-1], bounds[1:]))
+        if stop - first == n_sets and len(owners) < 2 * n_sets:
+            return pieces, counts[:, owners]
         merge_moments(pieces, counts[:, owners], out.select(slice(first, stop)))
         first = stop
-    return out
+    return out, np.eye(n_sets)
 
 
-def moments_of_sets(data: Dataset, sets: RowSets) -> Moments:
-    """Return the moments of any sets. Those that share storage, as nested ones do, share work."""
+def _parts(data: Dataset, sets: RowSets) -> tuple[Moments, np.ndarray]:
+    """Return the moments of some parts, and how often each set holds each of them."""
     cuts = np.unique(np.concatenate([sets.starts, sets.stops]))
     holds = (sets.starts[:, None] <= cuts[:-1]) & (cuts[1:] <= sets.stops[:, None])
     used = holds.any(axis=0)
     ranges, holds = row_sets(sets.rows, cuts[:-1][used], cuts[1:][used]), holds[:, used]
     width = data.matrix.shape[1] + data.targets.shape[1]
     if ranges.offsets[-1] > 1.5 * data.n_rows and data.n_rows * width**2 > _MIN_SHARED_WORK:
-        parts = _by_atoms(data, ranges, width)
-    else:
-        parts, owners = _pieces(data, ranges)
-        holds = holds[:, owners]
-    return _merged(parts, holds)
+        parts, counts = _by_atoms(data, ranges, width)
+        return parts, holds @ counts
+    parts, owners = _pieces(data, ranges)
+    return parts, holds[:, owners]
+
+
+def moments_of_sets(data: Dataset, sets: RowSets) -> Moments:
+    """Return the moments of any sets. Those that share storage, as nested ones do, share work."""
+    return _merged(*_parts(data, sets))
 
 
 def partition(splits: Splits) -> RowSets | None:
@@ -79,18 +83,27 @@ def training_moments(data: Dataset, splits: Splits) -> Moments:
     parts = partition(splits)
     if parts is None:
         return moments_of_sets(data, splits.train)
-    return _unions(data, parts, 1.0 - np.eye(len(splits), len(parts.starts)))
+    pieces, owners = _pieces(data, parts)
+    return merge_moments(pieces, np.arange(len(splits))[:, None] != owners)
+
+
+def _run_length(sets: RowSets) -> int:
+    """Return how many times in a row every set is repeated."""
+    changes = np.flatnonzero(np.diff(sets.starts) | np.diff(sets.stops)) + 1
+    return math.gcd(len(sets.starts), *changes.tolist())
 
 
 def training_and_test_moments(data: Dataset, splits: Splits) -> tuple[Moments, Moments]:
-    """Like `training_moments`, with the test rows' moments from the same pass."""
+    """Like `training_moments`, with the test rows' moments from the same pass.
+
+    If equal runs of splits store one test set each, as a learning curve's do, it is returned once.
+    """
     count, parts = len(splits), partition(splits)
     if parts is not None:
         pieces, owners = _pieces(data, parts)
         is_test = np.arange(count)[:, None] == owners
-        test = _merged(pieces, is_test)
-        return merge_moments(pieces, ~is_test), test
-    sides = splits.train, splits.test
+        return merge_moments(pieces, ~is_test), _merged(pieces, is_test)
+    sides = splits.train, select_sets(splits.test, slice(None, None, _run_length(splits.test)))
     spans = [side.rows[side.starts.min() : side.stops.max()] for side in sides]
     moves = -sides[0].starts.min(), len(spans[0]) - sides[1].starts.min()
     starts = np.concatenate([side.starts + move for side, move in zip(sides, moves, strict=True)])

@@ -6,7 +6,7 @@ from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import kernel
 from biasvar.kernels.rows import RowSets, rows_of
 
-_FEW = 4
+_NODES_PER_SET = 3
 
 
 @kernel
@@ -15,7 +15,7 @@ def find_atoms(
 ) -> tuple[int, Ints, Ints, Floats]:
     """Group rows into atoms: rows that occur equally often in each of `sets[first:stop]`.
 
-    Sets are added while there are at most `budget` atoms, or while each adds few. Return `stop`,
+    Sets are added while there are at most `budget` atoms and a few for each set. Return `stop`,
     the rows atom after atom, each atom's bounds in those rows, and the counts, as sets × atoms.
 
     Each row walks down a tree, taking one step for each time that it occurs in a set.
@@ -24,14 +24,13 @@ def find_atoms(
     largest = 0
     for index in range(first, len(sets.starts)):
         largest = max(largest, sets.stops[index] - sets.starts[index])
-    capacity = budget + largest + _FEW * len(sets.starts) + 1
+    capacity = budget + largest + _NODES_PER_SET * len(sets.starts) + 1
     parent = np.empty(capacity, np.int32)
     child = np.empty(capacity, np.int32)
     made_by = np.empty(capacity, np.int32)
     child[0], made_by[0] = 0, -1
-    n_nodes, before, stop = 1, 1, first
-    while stop < len(sets.starts) and n_nodes <= max(budget, before + _FEW):
-        before = n_nodes
+    n_nodes, stop = 1, first
+    while stop < len(sets.starts) and n_nodes <= budget + 1 + _NODES_PER_SET * (stop - first):
         for row in rows_of(sets, stop):
             node = node_of_row[row]
             if made_by[child[node]] != stop:
