@@ -13,6 +13,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import biasvar as bv
+from biasvar.engine.dataset import make_dataset
+from biasvar.engine.plans import listed
+from biasvar.questions.fewer_splits import fewer_splits
 
 FOLDS = model_selection.KFold(5, shuffle=True, random_state=0)
 
@@ -265,3 +268,68 @@ def test_forecast_removes_the_variance_that_more_rows_would():
 def test_bad_sweeps_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         bv.sweep(bv.Ridge(), *linear_data(), **options).forecast(200)
+
+
+class TimeSpy(RegressorMixin, BaseEstimator):
+    """Fails if its rows are out of order, or if an unseen row is from the past. X is the time."""
+
+    def fit(self, X, y):
+        assert (np.diff(X[:, 0]) > 0).all()
+        self.times_, self.mean_ = X[:, 0], y.mean()
+        return self
+
+    def predict(self, X):
+        assert (np.setdiff1d(X, self.times_) > self.times_.max()).all()
+        return np.full(len(X), self.mean_)
+
+
+@pytest.mark.parametrize("question", [bv.decompose, bv.sweep, bv.diagnose])
+@pytest.mark.parametrize("splits", [4, 60])
+def test_no_extra_fit_sees_the_future(question, splits):
+    times, cv = np.arange(200.0), model_selection.TimeSeriesSplit(splits, test_size=160 // splits)
+    assert np.all(question(TimeSpy(), times[:, None], np.sin(times), cv=cv, rounds=3).variance > 0)
+
+
+@given(
+    splitter=st.sampled_from(
+        [
+            model_selection.LeaveOneGroupOut(),
+            model_selection.GroupShuffleSplit(40, test_size=1, random_state=0),
+            model_selection.TimeSeriesSplit(40, test_size=2, gap=3),
+            model_selection.TimeSeriesSplit(40, test_size=2, max_train_size=30),
+        ]
+    ),
+    count=st.integers(1, 50),
+)
+def test_a_merged_split_keeps_apart_whatever_the_plan_does(splitter, count):
+    X, y = linear_data()
+    groups = None if hasattr(splitter, "gap") else np.arange(len(y)) % 40
+    pairs = list(splitter.split(X, y, groups))
+    merged = fewer_splits(listed(pairs, len(y)), make_dataset(X, y, classify=False), count)
+    assert len(merged) == min(count, len(pairs))
+    for train, test in merged:
+        for row in test:
+            assert any(row in own and set(train) <= set(allowed) for allowed, own in pairs)
+
+
+def test_growing_training_sets_are_probed_across_their_range():
+    cv = model_selection.TimeSeriesSplit(10)
+    curve = bv.sweep(bv.Ridge(), *linear_data(600), cv=cv, rounds=3, values=[50, 150, 250])
+    assert curve.values.tolist() == [50, 150, 250]
+
+
+def test_a_size_made_of_whole_groups_is_reported_as_it_is():
+    curve = bv.sweep(bv.Ridge(), *linear_data(300), groups=np.arange(300) % 10, values=[5, 100])
+    assert curve.values.tolist() == [30, 90]
+
+
+def test_the_best_value_keeps_its_type():
+    X, y = linear_data()
+    curve = bv.sweep(bv.DecisionTreeRegressor(), X, y, over="min_samples_leaf", values=[3, 0.45])
+    assert repr(curve.best) == "3"
+
+
+def test_a_training_set_of_no_weight_is_named():
+    weights = np.arange(120) < 20
+    with pytest.raises(ValueError, match="sample_weight is zero"):
+        bv.decompose(bv.Ridge(), *linear_data(), cv=model_selection.KFold(3), sample_weight=weights)

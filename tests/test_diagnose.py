@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 
 import biasvar as bv
-from biasvar.engine.refit import seeded_clone
+from biasvar.engine.copies import seeded_clone
 from biasvar.questions.diagnose import diagnose_each
 from biasvar.questions.references.fits import fit_references
 from biasvar.questions.references.smoothers import _surprise
@@ -318,3 +318,34 @@ def test_results_are_repeatable_and_portable():
     copy = pickle.loads(pickle.dumps(alone))
     assert repr(copy) == repr(alone)
     assert copy.forecast(400) == alone.curve.forecast(400)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cv": "loo", "groups": np.arange(300) // 2},
+        {"cv": 150},
+        {"cv": model_selection.TimeSeriesSplit(100, test_size=2)},
+        {"cv": model_selection.ShuffleSplit(100, test_size=3)},
+    ],
+    ids=["groups", "folds", "time", "shuffled"],
+)
+def test_many_tiny_splits_are_judged_on_more_than_a_few_rows(options):
+    found = bv.diagnose(bv.Ridge(), *draw("curved"), rounds=3, **options)
+    assert remedy(found, "polynomial features").helps
+    assert found.noise_range[1] - found.noise_range[0] < 0.2 * found.loss
+
+
+def test_one_held_out_group_gives_gains_but_no_certainty():
+    found = bv.diagnose(bv.Ridge(), *draw("curved"), cv=0.15, groups=np.arange(300) % 6, rounds=3)
+    assert found.bias_limited is None
+    assert found.remedies[0].gain > 0.3 * found.loss
+    assert not any(each.helps for each in found.remedies)
+
+
+def test_each_model_of_several_can_take_a_named_loss():
+    X, y = draw("curved", 150)
+    models = {"line": bv.LogisticRegression(), "tree": bv.DecisionTreeClassifier(max_depth=2)}
+    for name, shared in diagnose_each(models, X, y > 0, loss="log", cv=FOLDS):
+        assert shared.loss_name == "log loss"
+        assert shared.noise == bv.diagnose(models[name], X, y > 0, loss="log", cv=FOLDS).noise

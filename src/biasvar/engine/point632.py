@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from biasvar.engine import plans
 from biasvar.engine.dataset import Dataset
@@ -35,10 +36,12 @@ def _no_information_scores(card: Scorecard, fitted: Predictions) -> Floats:
     """Score targets against the predictions of other rows: all pairs, if there are few enough."""
     data, n_rows = card.data, card.data.n_rows
     order = np.random.default_rng(0).permutation(n_rows)
-    shifts = np.arange(min(max(_ROW_BUDGET // n_rows, 1), n_rows))
-    rows = np.tile(np.arange(n_rows), len(shifts))
-    partners = np.concatenate([np.roll(order, shift) for shift in shifts])
-    mismatched = {response: fitted[response][partners] for response in card.responses}
+    n_shifts = min(max(_ROW_BUDGET // n_rows, 1), n_rows)
+    rows = np.tile(np.arange(n_rows), n_shifts)
+    partners = sliding_window_view(np.tile(order, 2), n_rows)[
+        n_rows : n_rows - n_shifts : -1
+    ].ravel()
+    mismatched = {name: fitted[name].take(partners, axis=0) for name in card.responses}
     if data.weights is None:
         return card.pooled_scores(rows, mismatched)
     weights = frozen(data.weights[rows] * data.weights[partners])

@@ -106,11 +106,12 @@ def _evidence(panel: Panel | None, own: Scored, variance: float, variance_error:
     noise = panel.noise(own.predictions[0])
     bound, corrected = (mean_estimate(values, own.held).value / loss for values in noise)
     error = mean_estimate(noise.corrected - corrected * own.losses[0], own.held).standard_error
-    return Evidence(variance, variance_error, bound, corrected, error / loss)
+    error = math.inf if math.isnan(error) else error / loss  # One held-out group shows no spread.
+    return Evidence(variance, variance_error, bound, corrected, error)
 
 
 def _diagnose(model: Any, trial: Trial, references: References, augmenter: Any) -> Diagnosis:
-    fitted, trial = (model, trial) if augmenter else encoded_once(model, trial)
+    fitted, trial = encoded_once(model, trial) if augmenter is None else (model, trial)
     resampler, short = trial.resampler([fitted]), trial.shortened()
     scored = trial.cross_validate(resampler)
     own = short.part_of(scored) or short.cross_validate(resampler)

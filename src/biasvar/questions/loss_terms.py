@@ -24,7 +24,10 @@ def clipped_log(probabilities: Floats) -> Floats:
 
 
 def row_products(a: Floats, b: Floats) -> Floats:
-    return np.einsum("...k,...k->...", a, b)
+    if a.shape[-1] > 2:
+        return np.einsum("...k,...k->...", a, b)
+    products = a * b  # einsum is several times slower on so short an axis.
+    return products[..., 0] if a.shape[-1] == 1 else products[..., 0] + products[..., 1]
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class SplitLoss:
         return "proba" if self.n_classes and self.name != "zero_one" else "predict"
 
     def one_hot(self, codes: np.ndarray) -> Floats:
-        return (codes[..., None] == np.arange(self.n_classes)).astype(np.float64)
+        return np.eye(self.n_classes).take(codes.astype(np.int64, copy=False), axis=0)
 
     def targets(self, data: Dataset) -> Floats:
         return self.one_hot(data.codes) if self.n_classes else data.targets
@@ -55,7 +58,8 @@ class SplitLoss:
     def square(self, difference: Floats) -> Floats:
         """Average over outputs or two classes, and sum over more classes, as scikit-learn does."""
         total = row_products(difference, difference)
-        return total if self.n_classes > 2 else total / difference.shape[-1]
+        is_summed = self.n_classes > 2 or difference.shape[-1] == 1
+        return total if is_summed else total / difference.shape[-1]
 
     def of_rows(self, targets: Floats, predictions: Floats) -> Floats:
         if self.name == "squared":

@@ -3,22 +3,24 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from biasvar.engine.plans import shuffled_order
 from biasvar.engine.refit import fit_rows
 from biasvar.engine.resampling import Resampler
 from biasvar.inputs import check_number
-from biasvar.kernels.arrays import Floats
+from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.threads import thread_limit
+from biasvar.questions.fewer_splits import Pair
 from biasvar.questions.forecast import FURTHEST, Forecast, Trend
 from biasvar.questions.result import PlottedResult, Summary, Table
+from biasvar.questions.ring import stratified_ring
 from biasvar.questions.trial import Scored, Trial, make_trial, some_rows
-from biasvar.questions.variance import Ring, Spread, measure_spread, ratio
+from biasvar.questions.variance import Spread, measure_spread, ratio
 
 _DEFAULT_SHARES = (1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1.0)
 _FEWEST_DEFAULT_ROWS = 8
@@ -42,6 +44,7 @@ class Sweep(PlottedResult):
 
     over: str
     values: np.ndarray
+    best: Any  # The value with the lowest validation loss, as it was given.
     train: Floats
     validation: Floats
     variance: Floats
@@ -52,11 +55,6 @@ class Sweep(PlottedResult):
     coefficients: Floats | None = None  # Values × coefficients, for a linear model's parameter.
     coefficient_names: tuple[str, ...] | None = None
     _trend: Trend | None = None
-
-    @property
-    def best(self) -> Any:
-        """The value with the lowest validation loss."""
-        return self.values.tolist()[self.validation.argmin()]
 
     def forecast(self, n: float) -> Forecast:
         """Return the loss expected with n training rows, and a 90% interval.
@@ -80,32 +78,65 @@ class Sweep(PlottedResult):
         return Summary(title, [table, Table(("rows", "forecast", "90% interval"), ahead)])
 
 
-def _fit_share(trial: Trial, resampler: Resampler, share: float) -> Floats:
-    """Return the training loss, held-out loss and disagreement of fits on a share of the rows.
+class _Point(NamedTuple):
+    """Means over fits on one share of the training rows, with an entry for each model."""
 
-    Subsets of different shares are nested. Above a half there is no disjoint second fit, and so
-    the disagreement is 0.
-    """
-    starts = (0.0, 0.5) if share <= 0.5 else (0.0,)
+    train: Floats
+    validation: Floats
+    disagreement: Floats  # 0 above a half, where there is no disjoint second fit.
+    n_rows: float
+
+
+def _point(trial: Trial, fits: list[tuple[Pair, Ints, Floats]], is_paired: bool) -> _Point:
+    """Each fit comes with its probe's test rows, which lead the rows that it predicted."""
+
+    def mean(values: Floats, rows: Ints) -> Floats:
+        weights = trial.data.weights
+        return np.average(values, axis=-1, weights=None if weights is None else weights[rows])
+
+    tested = np.concatenate([test for _, test, _ in fits])
+    trained = np.concatenate([rows[len(test) :] for (_, rows), test, _ in fits])
+    held_out = [fit[:, : len(test)] for _, test, fit in fits]
+    own = np.concatenate([fit[:, len(test) :] for _, test, fit in fits], axis=1)
+    targets, joined = trial.targets.take(tested, axis=0), np.concatenate(held_out, axis=1)
+    validation = mean(trial.loss.of_rows(targets, joined), tested)
+    disagreement = np.zeros_like(validation)
+    if is_paired:
+        partners = np.concatenate([held_out[index ^ 1] for index in range(len(fits))], axis=1)
+        disagreement = mean(trial.loss.disagreement(targets, joined, partners), tested)
+    train = mean(trial.loss.of_rows(trial.targets.take(trained, axis=0), own), trained)
+    sizes = [len(rows) for (rows, _), _, _ in fits]
+    return _Point(train, validation, disagreement, trial.mean_size(sizes))
+
+
+def _fit_shares(trial: Trial, resampler: Resampler, shares: Sequence[float]) -> dict[float, _Point]:
+    """Fit nested parts of each probe's training set: two disjoint ones, for shares up to a half."""
     random, sampler = (np.random.default_rng([trial.seed, stream]) for stream in (2, 3))
-    pairs = []
+    runs = [(start, share) for share in shares for start in (0.0, 0.5)[: 1 + (share <= 0.5)]]
+    pairs, tests = [], []
     for train, test in trial.probes:
-        ring = Ring(trial.data, shuffled_order(trial.data, train, random))
-        for rows in (ring.run(start, share) if share < 1 else train for start in starts):
+        ring = stratified_ring(trial.data, train, random) if min(shares) < 1 else None
+        for start, share in runs:
+            rows = ring.run(start, share) if ring and share < 1 else train
             scored = some_rows(rows, _MOST_SCORED_TRAINING_ROWS, sampler)
             pairs.append((rows, np.concatenate([test, scored])))
-    fits = trial.predict(resampler, pairs)
-    sums, weights = np.zeros((3, len(resampler.models))), np.zeros((3, 1))
-    for index, ((_, rows), fit) in enumerate(zip(pairs, fits, strict=True)):
-        test = trial.probes[index // len(starts)][1]
-        held, partner = len(test), fits[index - index % len(starts)]
-        losses = trial.loss.of_rows(trial.targets[rows], fit)
-        apart = trial.loss.disagreement(trial.targets[test], fit[:, :held], partner[:, :held])
-        terms = (losses[:, held:], rows[held:]), (losses[:, :held], test), (2 * apart, test)
-        for place, (values, own_rows) in enumerate(terms):
-            sums[place] += trial.total(values, own_rows)
-            weights[place] += trial.data.row_weights[own_rows].sum()
-    return sums / weights
+            tests.append(test)
+    fits = list(zip(pairs, tests, trial.predict(resampler, pairs), strict=True))
+    owners = [share for _, share in runs] * len(trial.probes)
+    return {
+        share: _point(trial, list(compress(fits, np.equal(owners, share))), share <= 0.5)
+        for share in shares
+    }
+
+
+def _fit_feasible_shares(
+    trial: Trial, resampler: Resampler, shares: Sequence[float]
+) -> dict[float, _Point]:
+    """Like `_fit_shares`, less the smallest ones that fail: 20 neighbours need 20 rows."""
+    for first in range(len(shares) - 1):
+        with contextlib.suppress(ValueError):
+            return _fit_shares(trial, resampler, shares[first:])
+    return _fit_shares(trial, resampler, shares[-1:])
 
 
 def learning_curve_of(
@@ -120,16 +151,18 @@ def learning_curve_of(
     """Return one model's curve over shares of the training rows."""
     estimate = held_out.estimate()
     loss, size = estimate.value, held_out.train_size
-    measured = {1.0: _fit_share(trial, resampler, 1.0)[:, 0]}
-    for share in set(shares) - {1.0}:
-        # Some models cannot be fitted on a few rows: 20 neighbours need 20.
-        with contextlib.suppress(*[ValueError] * skip_failures):
-            measured[share] = _fit_share(trial, resampler, share)[:, 0]
-    shares = [share for share in shares if share in measured]
-    sizes = np.array([round(share * trial.pool_size) if share < 1 else size for share in shares])
-    train, probed, apart = np.transpose([measured[share] for share in shares])
+    fit = _fit_feasible_shares if skip_failures else _fit_shares
+    points = fit(trial, resampler, sorted({*shares, 1.0}))
+    shares = [share for share in shares if share in points]
+
+    def size_of(share: float) -> int:
+        is_exact = trial.data.groups is None  # Whole groups can only come near a share.
+        return round(share * trial.pool_size if is_exact else points[share].n_rows)
+
+    sizes = np.array([size_of(share) if share < 1 else size for share in shares])
+    train, probed, apart = np.transpose([points[share][:3] for share in shares])[0]
     # The probes may be only some of the splits, so the curve is scaled to meet the loss on all.
-    scale = float(ratio(loss, measured[1.0][1], 1.0))
+    scale = float(ratio(loss, points[1.0].validation[0], 1.0))
     validation = probed * scale
     variance = np.array(
         [
@@ -153,6 +186,7 @@ def learning_curve_of(
     return Sweep(
         over="train_size",
         values=sizes,
+        best=int(sizes[validation.argmin()]),
         train=train,
         validation=validation,
         variance=variance,
@@ -232,7 +266,8 @@ def _trade_off_curve(trial: Trial, model: Any, over: str, values: Sequence[Any] 
     return Sweep(
         over=over,
         values=np.array(values) if are_numbers else np.fromiter(values, object),
-        train=_fit_share(trial, resampler, 1.0)[0],
+        best=values[validation.argmin()],
+        train=_fit_shares(trial, resampler, [1.0])[1.0].train,
         validation=validation,
         variance=variance,
         bias2_plus_noise=validation - variance,
@@ -272,6 +307,7 @@ def sweep(
     """
     trial = make_trial(model, X, y, loss, cv, rounds, groups, sample_weight, n_jobs, random_state)
     if values is not None:
+        values = values.tolist() if isinstance(values, np.ndarray) else values
         values = list(values) if np.iterable(values) and not isinstance(values, str) else values
         if not (isinstance(values, list) and values):
             raise ValueError(f"values must be a sequence of at least one value, not {values!r}.")

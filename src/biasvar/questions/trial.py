@@ -1,8 +1,8 @@
 """One call's data, splits and loss, and the ways in which models are tried on them."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,20 +14,20 @@ from biasvar.engine.dataset import Dataset, make_dataset
 from biasvar.engine.folds import k_fold
 from biasvar.engine.held_out import HeldOut, pool
 from biasvar.engine.intervals import Estimate, mean_estimate
-from biasvar.engine.plans import Plan, batched, listed
+from biasvar.engine.plans import Plan, listed
 from biasvar.engine.resampling import Resampler
+from biasvar.engine.splits import Splits
 from biasvar.inputs import as_seed, check_number
 from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.rows import stack_sets
+from biasvar.questions.fewer_splits import Pair, fewer_splits, splits_to_compare_on
 from biasvar.questions.loss_terms import SplitLoss, choose_loss
-
-Pair = tuple[Ints, Ints]
 
 # More test rows than this add time to a comparison of fits, and no precision.
 _MOST_PROBE_ROWS = 20_000
 # By default, rounds of extra fits go on until they have covered about this many rows.
 _ROWS_IN_ALL_ROUNDS = 10_000
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 20
-_ENOUGH_COMPARED_ROWS, _MOST_COMPARED_SPLITS = 10_000, 10
 
 
 class Scored(NamedTuple):
@@ -59,56 +59,59 @@ class Trial:
     def targets(self) -> Floats:
         return self.loss.targets(self.data)
 
-    def _counted_pairs(self) -> Iterator[Pair]:
-        """Yield the splits, less any rows of no weight."""
-        plan, counts = self.plan, self.data.row_weights > 0
-        if plan.kind in ("loo", "alo"):  # One test row is too few to compare fits on.
-            plan = k_fold(self.data, min(10, self.data.n_rows), self.seed)
-        for train, test in plan.pairs():
-            if counts[test].any():
-                yield train[counts[train]], test[counts[test]]
+    @cached_property
+    def _coarse_plan(self) -> Plan:
+        """The plan, or ten folds for leave-one-out, whose splits are too many to go through."""
+        if self.plan.kind in ("loo", "alo"):
+            return k_fold(self.data, min(10, self.data.n_rows), self.seed)
+        return self.plan
 
     @cached_property
     def probes(self) -> list[Pair]:
         """The splits inside which extra fits are made: at most one for each round."""
         random = np.random.default_rng(self.seed)
-        pairs = itertools.islice(self._counted_pairs(), self.rounds)
+        pairs = fewer_splits(self._coarse_plan, self.data, self.rounds)
         return [(train, some_rows(test, _MOST_PROBE_ROWS, random)) for train, test in pairs]
 
     @cached_property
     def pool_size(self) -> float:
-        """The rows in a probe's training set, on average, counting any that have no weight."""
-        mean_size = np.mean([len(train) for train, _ in self.probes])
-        return float(mean_size / np.mean(self.data.row_weights > 0))
+        """The rows in a probe's training set, on average."""
+        return self.mean_size([len(train) for train, _ in self.probes])
+
+    def mean_size(self, sizes: Sequence[int]) -> float:
+        """Return the mean of some sets' sizes, as if their rows of no weight had been kept."""
+        weights = self.data.weights
+        return sum(sizes) / len(sizes) / (1.0 if weights is None else float(np.mean(weights > 0)))
 
     def resampler(self, models: Sequence[Any]) -> Resampler:
         return Resampler(models, self.data, n_jobs=self.n_jobs, seed=self.seed)
 
-    def total(self, row_values: Floats, rows: Ints) -> Floats:
-        """Return the weighted sum along the last axis, which belongs to these rows."""
-        return np.einsum("...i,i->...", row_values, self.data.row_weights[rows])
+    def totals(self, row_values: Floats, rows: Ints, sizes: Sequence[int]) -> Floats:
+        """Return weighted sums over runs of these sizes, along the last axis, which has `rows`."""
+        if self.data.weights is not None:
+            row_values = row_values * self.data.weights[rows]
+        return np.add.reduceat(row_values, np.cumsum([0, *sizes[:-1]]), axis=-1)
 
     def cross_validate(self, resampler: Resampler) -> Scored:
         held, pooled = pool(resampler, self.plan, [self.loss.response])
         if held.weights is not None and not held.weights.any():
             raise ValueError("sample_weight is zero in every held-out row.")
         columns = self.loss.columns(np.array([p.predictions[self.loss.response] for p in pooled]))
-        losses = self.loss.of_rows(self.targets[held.rows], columns)
+        losses = self.loss.of_rows(self.targets.take(held.rows, axis=0), columns)
         return Scored(held, columns, losses, pooled[0].route)
 
     def shortened(self) -> "Trial":
-        """Return the trial on its first splits alone: enough of them to compare models on."""
-        pairs, tested = [], 0
-        for train, test in itertools.islice(self._counted_pairs(), _MOST_COMPARED_SPLITS):
-            pairs.append((train, test))
-            tested += len(test)
-            if tested >= min(_ENOUGH_COMPARED_ROWS, self.data.row_weights.astype(bool).sum()):
-                break
+        """Return the trial on just enough splits to compare models on."""
+        count = splits_to_compare_on(self._coarse_plan, self.data.n_rows)
+        pairs = fewer_splits(self._coarse_plan, self.data, count)
         return replace(self, plan=listed(pairs, self.data.n_rows))
 
     def part_of(self, scored: Scored) -> Scored | None:
         """Return this trial's part of the longer one that it was shortened from, if it has one."""
-        held = HeldOut.of(list(self.plan.batches()), self.data)
+        batches = list(self.plan.batches())
+        held = HeldOut.of(batches, self.data)
+        if batches[0].listed_train and held.n_splits != scored.held.n_splits:
+            return None  # Equal test rows would not show that the training rows are equal.
         count = len(held.rows)
         has_splits = np.array_equal(held.offsets, scored.held.offsets[: len(held.offsets)])
         if not (has_splits and np.array_equal(held.rows, scored.held.rows[:count])):
@@ -128,18 +131,16 @@ class Trial:
         pair = np.arange(n_train), np.arange(n_train, len(every))
         return inner.predict(inner.resampler(models), [pair])[0]
 
-    def predict(self, resampler: Resampler, pairs: Iterable[Pair]) -> list[Floats]:
+    def predict(self, resampler: Resampler, pairs: Sequence[Pair]) -> list[Floats]:
         """Return models × test rows × columns for each pair of training and test rows."""
-        pairs, response = list(pairs), self.loss.response
-        plan = Plan("listed", len(pairs), lambda: batched(pairs, self.data.n_rows))
-        n_models, width = len(resampler.models), self.targets.shape[1]
-        answers = [np.empty((n_models, len(test), width)) for _, test in pairs]
-        for outcome in resampler.outcomes(plan, [response]):
-            columns = self.loss.columns(outcome.predictions[response])
-            bounds = itertools.pairwise(outcome.splits.test.offsets)
-            for index, (start, stop) in enumerate(bounds, outcome.first):
-                answers[index][outcome.members] = columns[:, start:stop]
-        return answers
+        train, test = (stack_sets(side) for side in zip(*pairs, strict=True))
+        plan = Plan("listed", len(pairs), lambda: [Splits(self.data.n_rows, test, train)])
+        answers = np.empty((len(resampler.models), test.offsets[-1], self.targets.shape[1]))
+        for outcome in resampler.outcomes(plan, [self.loss.response]):
+            columns = self.loss.columns(outcome.predictions[self.loss.response])
+            start = test.offsets[outcome.first]
+            answers[outcome.members, start : start + columns.shape[1]] = columns
+        return [answers[:, start:stop] for start, stop in pairwise(test.offsets.tolist())]
 
 
 def some_rows(rows: Ints, most: int, random: np.random.Generator) -> Ints:

@@ -5,17 +5,16 @@ rows, which hides a part of it. So each round fits halves that share no rows, ha
 thirds, and three-quarter sets that share two thirds: the halves tell how much the sharing hides.
 """
 
-import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc
 
-from biasvar.engine.dataset import Dataset
-from biasvar.engine.plans import shuffled_order
 from biasvar.engine.resampling import Resampler
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.questions.loss_terms import row_products
+from biasvar.questions.ring import chance_ring
 from biasvar.questions.trial import Trial
 
 # Each fit takes a run of a shuffled ring of the training rows: its start and length, in twelfths.
@@ -24,7 +23,6 @@ _THREE_QUARTERS = [(0, 9), (3, 9), (6, 9)]
 _DISJOINT_HALVES, _SHARING_HALVES = [(0, 1), (2, 3)], [(0, 2), (1, 3)]
 _SHARING_THREE_QUARTERS = [(4, 5), (4, 6), (5, 6)]
 _UNSHARED = 1 / 3
-_FEWEST_UNITS = 4
 _LARGEST_SHARE = 0.99
 
 
@@ -40,69 +38,28 @@ class Tallies(NamedTuple):
     same_mistake: Floats  # For the 0-1 loss: disjoint halves give the same wrong label.
 
 
-class Ring:
-    """Training rows in shuffled order, which can be cut without breaking up a group."""
+def _tallies(trial: Trial, tests: list[Ints], fits: list[Floats]) -> Floats:
+    """Return tallies × models × rounds. Each fit has the test rows of one round after another."""
+    loss, rows, sizes = trial.loss, np.concatenate(tests), list(map(len, tests))
+    targets = trial.targets.take(rows, axis=0)
 
-    def __init__(self, data: Dataset, order: Ints) -> None:
-        self.data, self.order = data, order
-        self.cuts = np.arange(len(order) + 1)
-        if data.groups is not None:
-            self.cuts = np.flatnonzero(np.diff(data.groups[self.order], prepend=-1, append=-1))
-        self.units = len(self.cuts) - 1
-        if self.units < _FEWEST_UNITS:
-            raise ValueError(
-                f"Measuring variance needs at least {_FEWEST_UNITS} "
-                f"{'rows' if data.groups is None else 'groups'} in each training set, and one "
-                f"has {self.units}."
-            )
-
-    def run(self, start: float, length: float) -> Ints:
-        """Return the ascending rows of a stretch of the ring, given as shares of the whole."""
-        first = round(start * self.units + 1e-6)
-        stop = max(first + 1, round((start + length) * self.units + 1e-6))
-        wrapped = self.order[: self.cuts[max(stop - self.units, 0)]]
-        stretch = self.order[self.cuts[first] : self.cuts[min(stop, self.units)]]
-        rows = np.sort(np.concatenate([stretch, wrapped]))
-        if self.data.classes is not None and np.ptp(self.data.codes[rows]) == 0:
-            counts = np.bincount(self.data.codes)
-            raise ValueError(
-                f"Class {self.data.classes.tolist()[counts.argmin()]!r}, with {counts.min()} "
-                f"row(s), is too rare: a training set of {len(rows)} rows holds only one class."
-            )
-        return rows
-
-
-def _chance_order(data: Dataset, rows: Ints, random: np.random.Generator) -> Ints:
-    """Shuffle rows. Chance in the classes' shares is variance too, so only rare ones are spread."""
-    if data.classes is None or data.groups is not None:
-        return shuffled_order(data, rows, random)
-    order = random.permutation(rows)
-    codes, sixth = data.codes[order], len(rows) / 6
-    # Every run holds one of these two stretches whole.
-    cores = (codes[int(start * sixth) + 1 : int((start + 2) * sixth)] for start in (1, 4))
-    n_classes = np.count_nonzero(np.bincount(codes))
-    is_even = all(np.count_nonzero(np.bincount(core)) == n_classes for core in cores)
-    return order if is_even else shuffled_order(data, rows, random)
-
-
-def _tally(trial: Trial, rows: Ints, fits: list[Floats]) -> Floats:
-    loss, targets = trial.loss, trial.targets[rows]
-    losses = [trial.total(loss.of_rows(targets, fit), rows) for fit in fits]
+    def mean_total(each: Iterable[Floats]) -> Floats:
+        return np.mean([trial.totals(values, rows, sizes) for values in each], axis=0)
 
     def between(pairs: list[tuple[int, int]]) -> Floats:
-        each = [loss.disagreement(targets, fits[a], fits[b]) for a, b in pairs]
-        return trial.total(np.mean(each, axis=0), rows)
+        return mean_total(loss.disagreement(targets, fits[a], fits[b]) for a, b in pairs)
 
-    same_mistake = np.zeros_like(losses[0])
+    half_loss = mean_total(loss.of_rows(targets, fit) for fit in fits[: len(_HALVES)])
+    same_mistake = np.zeros_like(half_loss)
     if loss.name == "zero_one":
-        each = [row_products(fits[a] * fits[b], 1 - targets) for a, b in _DISJOINT_HALVES]
-        same_mistake = trial.total(np.mean(each, axis=0), rows)
+        agreed = (fits[a] * fits[b] for a, b in _DISJOINT_HALVES)
+        same_mistake = mean_total(row_products(labels, 1 - targets) for labels in agreed)
     tallies = Tallies(
-        weight=np.full_like(losses[0], trial.data.row_weights[rows].sum()),
-        half_loss=np.mean(losses[: len(_HALVES)], axis=0),
+        weight=np.broadcast_to(trial.totals(np.ones(len(rows)), rows, sizes), half_loss.shape),
+        half_loss=half_loss,
         disjoint=between(_DISJOINT_HALVES),
         half_sharing=between(_SHARING_HALVES),
-        large_loss=np.mean(losses[len(_HALVES) :], axis=0),
+        large_loss=mean_total(loss.of_rows(targets, fit) for fit in fits[len(_HALVES) :]),
         large_sharing=between(_SHARING_THREE_QUARTERS),
         same_mistake=same_mistake,
     )
@@ -191,11 +148,10 @@ def measure_spread(trial: Trial, resampler: Resampler) -> list[Spread]:
     probes = trial.probes * -(-trial.rounds // len(trial.probes))
     pairs = []
     for train, test in probes:
-        ring = Ring(trial.data, _chance_order(trial.data, train, random))
+        ring = chance_ring(trial.data, train, random)
         pairs += [(ring.run(start / 12, length / 12), test) for start, length in runs]
-    fits = iter(trial.predict(resampler, pairs))
-    rounds = [_tally(trial, test, list(itertools.islice(fits, len(runs)))) for _, test in probes]
+    each = trial.predict(resampler, pairs)
+    fits = [np.concatenate(each[run :: len(runs)], axis=1) for run in range(len(runs))]
+    tallies = _tallies(trial, [test for _, test in probes], fits)
     is_net = trial.loss.name == "zero_one"
-    return [
-        Spread(Tallies(*own), trial.pool_size, is_net) for own in np.transpose(rounds, (2, 1, 0))
-    ]
+    return [Spread(Tallies(*own), trial.pool_size, is_net) for own in tallies.swapaxes(0, 1)]

@@ -15,11 +15,12 @@ from biasvar.estimators.boosting import (
 from biasvar.estimators.encoding import FoldEncoder, TableLayout
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.threads import single_blas_thread
+from biasvar.questions.fewer_splits import Pair
 from biasvar.questions.front import Steps, through_front
 from biasvar.questions.loss_terms import SplitLoss
 from biasvar.questions.references.smoothers import predict_by_kernel, ridge_slopes
 from biasvar.questions.references.terms import predict_by_terms
-from biasvar.questions.trial import Pair, Trial, some_rows
+from biasvar.questions.trial import Trial, some_rows
 
 _BOOSTING_ROUNDS = (20, 60, 150)
 NAMES = (

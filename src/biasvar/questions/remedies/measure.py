@@ -88,6 +88,8 @@ def _gain_of_choice(gains: Floats, held: HeldOut) -> tuple[float, tuple[float, f
     # A loser with a few wild rows would be chosen whenever those are left out, and its failures
     # would then be charged to a winner that has none.
     gains = gains[[not own.standard_error > _WILDER * winner.standard_error for own in each]]
+    if winner.units.number < 2:  # There is nothing to choose on but the group that is scored.
+        return winner.value, winner.interval()
     if len(gains) > 1:
         units = held.rows if held.groups is None else held.groups
         gains = scores_of_choice(gains, weights=held.weights, groups=units)[None]
