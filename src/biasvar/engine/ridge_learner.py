@@ -1,13 +1,13 @@
 """Learners for least squares and ridge, biasvar's own and scikit-learn's."""
 
 import numbers
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
-from sklearn import linear_model
 
 from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset
@@ -306,9 +306,14 @@ def ridge_learner(
 class ScikitLearnRidge:
     """Describes scikit-learn's `LinearRegression` and `Ridge` to the engine."""
 
-    classes = (linear_model.LinearRegression, linear_model.Ridge)
     _shared_parameters = ("alpha",)
     _accepts_dask = True
+
+    @staticmethod
+    def describes(model: Any) -> bool:
+        # Their package is slow to import, and whoever has such a model has imported it.
+        package, name = sys.modules.get("sklearn.linear_model"), type(model).__name__
+        return name in ("LinearRegression", "Ridge") and type(model) is getattr(package, name, None)
 
     @staticmethod
     def _learner(models: Sequence[Any], data: Dataset, scaling: Scaling | None) -> Learner | None:
@@ -318,5 +323,5 @@ class ScikitLearnRidge:
         is_exact = is_direct and not sparse.issparse(X) and X.dtype == np.float64
         if not is_exact or model.positive is not False or not _is_penalty(model.tol):
             return None
-        is_ridge = type(model) is linear_model.Ridge
+        is_ridge = hasattr(model, "alpha")
         return ridge_learner(models, data, scaling, 0.0 if is_ridge else max(model.tol, 1e-12))

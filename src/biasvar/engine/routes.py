@@ -39,7 +39,7 @@ def _describer(model: Any) -> Any:
     """
     if type(model).__module__.startswith("biasvar.") and hasattr(model, "_learner"):
         return type(model)
-    return ScikitLearnRidge if type(model) in ScikitLearnRidge.classes else None
+    return ScikitLearnRidge if ScikitLearnRidge.describes(model) else None
 
 
 def may_have_learner(model: Any) -> bool:
