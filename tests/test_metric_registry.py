@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from sklearn.metrics import get_scorer_names
+from sklearn.metrics import get_scorer_names, roc_auc_score
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 
+import biasvar as bv
 from biasvar.kernels.rows import flat_rows, stack_sets
 from biasvar.metrics import registry
 from biasvar.metrics.left_out import left_out_scores
@@ -164,3 +166,19 @@ def test_bootstrap_scores_equal_scoring_the_rows_drawn_and_the_rest(metric):
         predictions = {metric.response: prediction[:, flat_rows(sets)]}
         wanted = registry.score_sets([metric], targets, predictions, sets, weights, n_classes)
         np.testing.assert_allclose(found[side], wanted[0], rtol=1e-9)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("how", ["ovr", "ovo"])
+def test_the_auc_of_several_classes_reaches_every_question(how, n_classes):
+    rng, name, cv = np.random.default_rng(8), f"roc_auc_{how}", StratifiedKFold(3)
+    y = np.arange(120) % n_classes
+    X, model = rng.normal(size=(120, 2)) + y[:, None], bv.DecisionTreeClassifier(max_depth=2)
+    wanted = cross_val_score(model, X, y, cv=cv, scoring=name)  # A tree's scores are full of ties.
+    np.testing.assert_allclose(bv.cross_val_score(model, X, y, cv=cv, scoring=name), wanted)
+    found = bv.evaluate(model, X, y, cv=cv, metric=name)
+    np.testing.assert_allclose(found.fold_scores, wanted)
+    chances = found.probabilities if n_classes > 2 else found.probabilities[:, 1]
+    assert found.score == pytest.approx(roc_auc_score(y, chances, multi_class=how))
+    assert found.interval[0] < found.score < found.interval[1]
+    assert bv.bootstrap(name, y, chances, rounds=20).estimate == pytest.approx(found.score)

@@ -335,3 +335,31 @@ def test_containers(wrap):
 def test_bad_input_is_named(name, args, options, message):
     with pytest.raises(ValueError, match=message):
         getattr(metrics, name)(*args, **options)
+
+
+@pytest.mark.parametrize("name", ["mean_squared_error", "accuracy_score", "roc_auc_score"])
+def test_a_masked_cell_is_a_missing_one(name):
+    with pytest.raises(ValueError, match="NaN at row 1"):
+        getattr(metrics, name)([0, 1, 1], np.ma.array([0, 1, 1], mask=[False, True, False]))
+
+
+@pytest.mark.parametrize(
+    ("guess", "weights", "message"),
+    [
+        ([1.0, 2.0], [1.0, -1e-30], "negative at row 1"),
+        ([1.0, 2.0], [1.0, np.inf], "sample_weight contains infinity"),
+        ([1.0, 2.0], [0.0, 0.0], "zero in every row"),
+        ([1.0, np.nan], [1.0, 0.0], "y_pred contains NaN"),
+    ],
+)
+def test_the_one_pass_over_vectors_lets_no_bad_input_through(guess, weights, message):
+    with pytest.raises(ValueError, match=message):
+        metrics.mean_absolute_error(np.arange(2), np.array(guess), sample_weight=np.array(weights))
+
+
+def test_a_wild_first_row_of_no_weight_costs_r2_no_digits():
+    truth, guess = np.random.default_rng(0).normal(size=(2, 100))
+    wanted = metrics.r2_score(truth[1:], guess[1:])
+    for truth[0] in (1e9, 1e200):
+        found = metrics.r2_score(truth, guess, sample_weight=np.sign(np.arange(100.0)))
+        assert found == pytest.approx(wanted, rel=1e-12)

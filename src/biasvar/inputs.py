@@ -41,6 +41,8 @@ def as_array(name: str, values: Any) -> np.ndarray:
     """Return a dense array, in which a masked cell is a missing one."""
     if type(values) is np.ndarray:
         return values
+    if type(values).__name__ == "Series":  # NumPy would first look for slower ways in.
+        return values.__array__()
     if sparse.issparse(values):
         raise ValueError(f"{name} is sparse, and must be dense: pass {name}.toarray().")
     return np.asarray(unmasked(values))

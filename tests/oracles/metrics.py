@@ -1,10 +1,23 @@
 """Metrics by their definitions, and scikit-learn's functions under biasvar's names."""
 
 import functools
+import itertools
 import warnings
 
 import numpy as np
 from sklearn import metrics
+
+
+def _one_against_one(y_true, chances, sample_weight, labels):
+    """scikit-learn's own takes no weights."""
+    y_true, areas = np.ravel(y_true), []
+    for label, rival in itertools.permutations(labels, 2):
+        rows = (y_true == label) | (y_true == rival)
+        weights = None if sample_weight is None else sample_weight[rows]
+        is_member, scores = y_true[rows] == label, chances[rows, label]
+        areas.append(metrics.roc_auc_score(is_member, scores, sample_weight=weights))
+    return np.mean(areas)
+
 
 FUNCTIONS = {
     "mse": metrics.mean_squared_error,
@@ -16,6 +29,8 @@ FUNCTIONS = {
     "log_loss": metrics.log_loss,
     "brier": metrics.brier_score_loss,
     "roc_auc": metrics.roc_auc_score,
+    "roc_auc_ovr": functools.partial(metrics.roc_auc_score, multi_class="ovr"),
+    "roc_auc_ovo": _one_against_one,
     "average_precision": metrics.average_precision_score,
     **{
         f"{name}_{average}".removesuffix("_binary"): functools.partial(

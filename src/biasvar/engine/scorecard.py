@@ -26,7 +26,7 @@ def _check_applies(metric: Metric, classes: np.ndarray | None) -> None:
             "'log_loss' or 'brier' (the squared error of its probabilities)."
         )
     if classes is not None and metric.two_classes_only and len(classes) != 2:
-        other = f"{metric.name}_macro" if metric.response == "predict" else "log_loss"
+        other = f"{metric.name}_macro" if metric.response == "predict" else "roc_auc_ovr"
         raise ValueError(
             f"metric {metric.name!r} needs 2 classes, and y has {len(classes)}. Try {other!r}."
         )

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import UndefinedMetricWarning
 
-from biasvar.inputs import check_finite, check_length, encode_labels, real_numbers
+from biasvar.inputs import as_array, check_finite, check_length, encode_labels, real_numbers
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.scores.classes import label_bits
 
@@ -25,10 +25,10 @@ def warn_undefined(message: str) -> None:
     warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
 
 
-def as_array(name: str, values: Any) -> Any:
+def as_rows(name: str, values: Any) -> Any:
     """Return a vector, or a table of several columns, which stays sparse if it was."""
     if type(values) is not np.ndarray:
-        values = sparse.csr_array(values) if sparse.issparse(values) else np.asarray(values)
+        values = sparse.csr_array(values) if sparse.issparse(values) else as_array(name, values)
     if values.ndim not in (1, 2) or 0 in values.shape:
         raise ValueError(f"{name} must be a vector or a table with rows, not shape {values.shape}.")
     if values.shape[1:] == (1,):
@@ -37,8 +37,8 @@ def as_array(name: str, values: Any) -> Any:
 
 
 def as_numbers(name: str, values: Any) -> Floats:
-    """Like `as_array`, as dense float64. The caller checks that the numbers are finite."""
-    values = as_array(name, values)
+    """Like `as_rows`, as dense float64. The caller checks that the numbers are finite."""
+    values = as_rows(name, values)
     if not isinstance(values, np.ndarray) or values.dtype.kind in "cUSMm":
         kind = values.dtype if isinstance(values, np.ndarray) else "a sparse matrix"
         raise ValueError(f"{name} must be a dense array of real numbers, not {kind}.")

@@ -8,7 +8,7 @@ from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Floats, frozen
 from biasvar.metrics.arguments import (
     Labels,
-    as_array,
+    as_rows,
     as_scores,
     check_two_classes,
     label_pair,
@@ -24,7 +24,7 @@ from biasvar.metrics.registry import Metric
 def _read_labels(
     metric: Metric, y_true: np.ndarray, y_pred: Any, pos_label: Any
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    classes, actual, predicted = label_pair(y_true, as_array("y_pred", y_pred))
+    classes, actual, predicted = label_pair(y_true, as_rows("y_pred", y_pred))
     if not metric.two_classes_only:
         return actual, predicted, len(classes)
     used, codes = present_labels("labels", np.concatenate([actual, predicted]))
@@ -37,7 +37,7 @@ def _read_scores(
     metric: Metric, y_true: np.ndarray, y_score: Any, pos_label: Any
 ) -> tuple[np.ndarray, np.ndarray, int]:
     truth, scores = present_labels("y_true", y_true), as_scores("y_score", y_score, len(y_true))
-    check_two_classes(truth.classes, f"{metric.name!r} needs two.")
+    check_two_classes(truth.classes, f"{metric.name!r} needs two. Try 'roc_auc_ovr'.")
     check_one_score(scores)
     if pos_label is None:
         pos_label = truth.classes.tolist()[-1] if metric.name == "roc_auc" else 1
@@ -75,5 +75,5 @@ def read_predictions(
         check_finite("y_pred", guess)
         return truth, guess, 0
     read = _READERS[metric.response]
-    actual, predicted, n_classes = read(metric, as_array("y_true", y_true), y_pred, pos_label)
+    actual, predicted, n_classes = read(metric, as_rows("y_true", y_true), y_pred, pos_label)
     return frozen(actual[:, None]), frozen(predicted.reshape(len(actual), -1)), n_classes

@@ -24,8 +24,8 @@ from biasvar.kernels.scores.classes import (
 )
 from biasvar.metrics import families
 from biasvar.metrics.arguments import (
-    as_array,
     as_indicators,
+    as_rows,
     check_pos_label,
     label_pair,
     places_of,
@@ -51,7 +51,7 @@ class _Pair(NamedTuple):
 
 
 def _read_pair(y_true: Any, y_pred: Any, sample_weight: Any) -> _Pair:
-    truth, guess = as_array("y_true", y_true), as_array("y_pred", y_pred)
+    truth, guess = as_rows("y_true", y_true), as_rows("y_pred", y_pred)
     weights = check_weights(sample_weight, truth.shape[0], "y_true")
     if truth.ndim == guess.ndim == 1:
         return _Pair(*label_pair(truth, guess), weights)

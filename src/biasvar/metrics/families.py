@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,21 +13,22 @@ from biasvar.kernels.scores.errors import sum_errors
 from biasvar.kernels.scores.probabilities import sum_probability_losses
 from biasvar.kernels.scores.ranks import pack_rankings, ranking_areas, tag_scores, untag_scores
 from biasvar.kernels.scores.scope import Scope, count_blocks
+from biasvar.kernels.table import NO_WEIGHTS
 from biasvar.kernels.threads import PARALLEL_SECONDS, run
 
 PROBABILITY_FLOOR = float(np.finfo(np.float64).eps)
 _STEP_SECONDS = 1.5e-9
 _TAGGED_SORT_ROWS = 1000
 _NOTHING = np.empty((0, 0, 0))
-_UNWEIGHTED = frozen(np.empty(0))
+
+Answer = TypeVar("Answer")
 
 
-def launch(kernel: Callable[..., None], *args: Any, steps: float) -> None:
+def launch(kernel: Callable[..., Answer], *args: Any, steps: float) -> Answer:
     """Run a kernel that takes a team. These use no BLAS, so a short one needs no preparation."""
     if steps * _STEP_SECONDS < PARALLEL_SECONDS:
-        kernel(SOLO, *args)
-    else:
-        run(kernel, *args, seconds=steps * _STEP_SECONDS)
+        return kernel(SOLO, *args)
+    return run(kernel, *args, seconds=steps * _STEP_SECONDS)
 
 
 class ErrorSums(NamedTuple):
@@ -69,7 +70,7 @@ def class_tallies(actual: Ints, predicted: Ints, weights: Floats | None, n_class
     tables = empty_tallies(
         min(count_blocks(len(actual)), 1 + len(actual) // n_classes // 32), n_classes
     )
-    arguments = (actual, predicted, _UNWEIGHTED if weights is None else weights, tables)
+    arguments = (actual, predicted, NO_WEIGHTS if weights is None else weights, tables)
     launch(tally_blocks, *arguments, steps=len(actual))
     return (tables[0] if len(tables) == 1 else tables.sum(axis=0))[:n_classes]
 

@@ -8,28 +8,41 @@ from collections.abc import Callable
 
 import numpy as np
 
-from biasvar.kernels.arrays import Bools, Floats, frozen
+from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.scores.left_out import (
     SERIES_LIMIT,
     SERIES_TERMS,
     left_out_f_scores,
     precision_shifts,
 )
+from biasvar.kernels.scores.ranks import ROC_AUC
 from biasvar.kernels.scores.scope import whole_scope
 from biasvar.metrics import families
-from biasvar.metrics.registry import AREAS, RECIPES, Metric, Truth, rank_classes, row_values
+from biasvar.metrics.mean_areas import chances_of, contests
+from biasvar.metrics.registry import (
+    AREAS,
+    MEAN_AREAS,
+    RECIPES,
+    Metric,
+    Truth,
+    rank_classes,
+    row_values,
+)
 from biasvar.metrics.resampled import batches, reweighted
-from biasvar.metrics.thresholds import Thresholds, walk_thresholds
+from biasvar.metrics.thresholds import Ranked, Thresholds, unpack_ranking, walk_thresholds
 
 _HEAVY_SHARE = 0.6
 
 
 def _without_each(parts: Floats, heavy: Bools, total: Floats | None = None) -> Floats:
     """Return the total of rows × columns less each row, and mark the heavy rows."""
-    size = np.abs(parts)
-    limit = _HEAVY_SHARE * (size.sum(axis=0) if total is None else total)
-    heavy |= ((size > limit) | (size == np.inf)).any(axis=1)
-    return (parts.sum(axis=0) if total is None else total) - parts
+    whole = parts.sum(axis=0) if total is None else total
+    is_signed = not parts.min() >= 0
+    size = np.abs(parts) if is_signed else parts
+    limit = _HEAVY_SHARE * (size.sum(axis=0) if is_signed and total is None else whole)
+    if not size.max() < limit.min():
+        heavy |= ((size > limit) | (size == np.inf)).any(axis=1)
+    return whole - parts
 
 
 def left_out_means(values: Floats, weights: Floats, heavy: Bools) -> Floats:
@@ -56,38 +69,55 @@ def mend_heavy(values: Floats, heavy: Bools, score: Callable[[Floats], Floats]) 
         values[rows[batch]] = score((np.arange(len(values)) != rows[batch, None]).astype(float))
 
 
-def _roc_areas(walk: Thresholds, heavy: Bools) -> Floats:
+def _roc_areas(walk: Thresholds, ranked: Ranked, heavy: Bools) -> Floats:
     gains, losses = np.diff(walk.hits, prepend=0.0), np.diff(walk.alarms, prepend=0.0)
     negatives_below = walk.alarms[-1] - walk.alarms + losses / 2
     positives_above = walk.hits - gains / 2
-    levels = walk.levels
-    wins = np.where(walk.is_positive, negatives_below[levels], positives_above[levels])
-    sides = (walk.weights * walk.is_positive, walk.weights * ~walk.is_positive)
+    _, is_positive, weights, levels = ranked
+    wins = np.concatenate([positives_above, negatives_below])[levels + len(gains) * is_positive]
+    sides = (weights * is_positive, weights * ~is_positive)
     positives, negatives = (_without_each(side[:, None], heavy)[:, 0] for side in sides)
-    return ((gains * negatives_below).sum() - walk.weights * wins) / (positives * negatives)
+    return ((gains * negatives_below).sum() - weights * wins) / (positives * negatives)
 
 
-def _average_precisions(walk: Thresholds, heavy: Bools) -> Floats:
+def _average_precisions(walk: Thresholds, ranked: Ranked, heavy: Bools) -> Floats:
     gains, totals = np.diff(walk.hits, prepend=0.0), walk.hits + walk.alarms
-    levels, precisions, shifts = walk.levels, walk.precisions, np.empty(len(heavy))
-    per_row = (levels, frozen(walk.weights), walk.is_positive)
+    (_, is_positive, weights, levels), precisions = ranked, walk.precisions
+    per_row, shifts = (levels, frozen(weights), is_positive), np.empty(len(heavy))
     precision_shifts(*per_row, gains, precisions, totals, np.zeros((2, SERIES_TERMS)), shifts)
-    gain, total = walk.weights * walk.is_positive, totals[levels]
-    heavy |= walk.weights > SERIES_LIMIT * total
+    gain, total = weights * is_positive, totals[levels]
+    heavy |= weights > SERIES_LIMIT * total
     own = np.where(gain > 0, gain * (walk.hits[levels] - gain) / (total - gain), 0.0)
     positives = _without_each(gain[:, None], heavy)[:, 0]
     return np.where(positives > 0, ((gains * precisions).sum() + shifts - own) / positives, 0.0)
 
 
-def _rank_scores(
-    metric: Metric, truth: Truth, scores: Floats, weights: Floats, heavy: Bools
-) -> Floats:
-    walk = walk_thresholds(rank_classes(truth, scores[None])[0], weights)
-    formula = _roc_areas if metric.name == "roc_auc" else _average_precisions
+def _rank_scores(name: str, ranking: Ints, weights: Floats, heavy: Bools) -> Floats:
+    walk, ranked = walk_thresholds(ranking, weights), unpack_ranking(ranking, weights)
+    formula = _average_precisions if name == "average_precision" else _roc_areas
     values, ranked_heavy = np.empty(len(heavy)), np.zeros_like(heavy)
-    values[walk.rows] = formula(walk, ranked_heavy)
-    heavy[walk.rows[ranked_heavy]] = True
+    values[ranked.rows] = formula(walk, ranked, ranked_heavy)
+    heavy[ranked.rows[ranked_heavy]] = True
     return values
+
+
+def _mean_area_scores(
+    name: str, truth: Truth, chances: Floats, weights: Floats, heavy: Bools
+) -> Floats:
+    codes, total, count = truth.targets[:, 0], np.zeros(len(heavy)), 0
+    for label, takes_part in contests(name, codes, truth.n_classes):
+        rows = np.arange(len(codes)) if takes_part is None else np.flatnonzero(takes_part)
+        if not len(rows):
+            return np.full(len(heavy), np.nan)
+        scope, own_heavy = whole_scope(len(rows), weights[rows]), np.zeros(len(rows), bool)
+        scores = chances_of(label, chances)[None, rows]
+        rankings = families.rank_rows(scope, codes[rows] == label, scores)
+        area = families.areas_under(scope, rankings)[ROC_AUC, 0, 0]
+        total += area  # Leaving out a row that takes no part changes nothing.
+        total[rows] += _rank_scores(name, rankings[0], weights[rows], own_heavy) - area
+        heavy[rows[own_heavy]] = True
+        count += 1
+    return total / count
 
 
 def _label_scores(
@@ -134,7 +164,11 @@ def left_out_scores(
             values = left_out_means(row_values(metric, targets, prediction)[:, None], each, heavy)
             values = values[:, 0]
         elif metric.name in AREAS:
-            values = _rank_scores(metric, truth, prediction, each, heavy)
+            values = _rank_scores(
+                metric.name, rank_classes(truth, prediction[None])[0], each, heavy
+            )
+        elif metric.name in MEAN_AREAS:
+            values = _mean_area_scores(metric.name, truth, prediction, each, heavy)
         elif metric.for_classes:
             values = _label_scores(metric, truth, prediction, each, heavy)
         else:

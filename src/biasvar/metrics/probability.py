@@ -13,9 +13,9 @@ from biasvar.kernels.scores.scope import block_scope
 from biasvar.metrics import families
 from biasvar.metrics.arguments import (
     Labels,
-    as_array,
     as_indicators,
     as_numbers,
+    as_rows,
     check_two_classes,
     column_codes,
     positive_rows,
@@ -29,7 +29,7 @@ def _rounding(values: np.ndarray) -> float:
 
 def read_chances(y_proba: Any, n_rows: int) -> Floats:
     """Return checked probabilities as rows × classes, or rows × 1 for the second of two classes."""
-    given = as_array("y_proba", y_proba)
+    given = as_rows("y_proba", y_proba)
     chances = as_numbers("y_proba", given)
     check_length("y_proba", chances, n_rows, "y_true")
     if not (chances.min() >= 0 and chances.max() <= 1):
@@ -82,7 +82,7 @@ def log_loss(
     `labels` lists the classes if y_true lacks some. Probabilities are kept one rounding error of
     their own type away from 0 and 1.
     """
-    y_true, y_proba = as_array("y_true", y_true), as_array("y_proba", y_proba)
+    y_true, y_proba = as_rows("y_true", y_true), as_rows("y_proba", y_proba)
     chances = read_chances(y_proba, y_true.shape[0])
     sums = _sums(true_columns(y_true, labels, chances), chances, sample_weight, _rounding(y_proba))
     return float(sums[LOG_LOSS] / sums[WEIGHT] if normalize else sums[LOG_LOSS])
@@ -103,7 +103,7 @@ def brier_score_loss(
     halves the sum over classes; "auto" does so for two classes, so that the range is 0 to 1.
     """
     check_choice("scale_by_half", scale_by_half, ["auto", True, False])
-    y_true = as_array("y_true", y_true)
+    y_true = as_rows("y_true", y_true)
     chances = read_chances(y_proba, y_true.shape[0])
     if chances.shape[1] == 1:
         actual = positive_column(y_true, pos_label)

@@ -15,8 +15,8 @@ from biasvar.kernels.scores.ranks import AVERAGE_PRECISION, ROC_AUC
 from biasvar.kernels.scores.scope import whole_scope
 from biasvar.metrics import families
 from biasvar.metrics.arguments import (
-    as_array,
     as_indicators,
+    as_rows,
     as_scores,
     check_two_classes,
     column_codes,
@@ -32,7 +32,7 @@ BinaryMetric = Callable[[Bools, Floats, Floats | None], float]
 
 
 def _read(y_true: Any, y_score: Any, sample_weight: Any) -> tuple[Any, Floats, Floats | None]:
-    truth = as_array("y_true", y_true)
+    truth = as_rows("y_true", y_true)
     scores = as_scores("y_score", y_score, truth.shape[0])
     return truth, scores, check_weights(sample_weight, len(scores), "y_true")
 
@@ -230,12 +230,15 @@ def precision_recall_curve(
         used = weights > 0
         is_positive, scores, weights = is_positive[used], scores[used], weights[used]
     walk = walk_thresholds(_ranking(is_positive, scores)[0], weights)
-    hits, precision, thresholds = walk.hits, walk.precisions, scores[walk.rows[walk.ends_tie]]
+    hits, precision, thresholds = walk.hits, walk.precisions, scores.take(walk.rows)
     if drop_intermediate:
         kept = np.ones(len(hits), bool)
         kept[1:-1] = hits[2:] != hits[:-2]
         hits, precision, thresholds = hits[kept], precision[kept], thresholds[kept]
     if not hits[-1]:
         warnings.warn("No positive class found in y_true: recall is set to 1.", stacklevel=2)
-    recall = hits / hits[-1] if hits[-1] else np.ones(len(hits))
-    return np.append(precision[::-1], 1.0), np.append(recall[::-1], 0.0), thresholds[::-1]
+    curve = np.ones((2, len(hits) + 1))
+    curve[0, :-1], curve[1, -1] = precision[::-1], 0.0
+    if hits[-1]:
+        np.divide(hits[::-1], hits[-1], out=curve[1, :-1])
+    return curve[0], curve[1], thresholds[::-1]

@@ -15,6 +15,7 @@ from biasvar.kernels.scores.probabilities import BRIER, LOG_LOSS, WEIGHT
 from biasvar.kernels.scores.ranks import AVERAGE_PRECISION, ROC_AUC
 from biasvar.kernels.scores.scope import Scope, block_scope, set_scope
 from biasvar.metrics import families
+from biasvar.metrics.mean_areas import mean_area, rank_each_class
 
 AVERAGES = {"binary": BINARY, "micro": MICRO, "macro": MACRO, "weighted": WEIGHTED}
 
@@ -45,6 +46,8 @@ RECIPES = {
     },
 }
 AREAS = {"roc_auc": ROC_AUC, "average_precision": AVERAGE_PRECISION}
+# Means of two-class areas: each class against the rest, or against each other class.
+MEAN_AREAS = ("roc_auc_ovr", "roc_auc_ovo")
 METRICS = {
     metric.name: metric
     for metric in [
@@ -59,6 +62,7 @@ METRICS = {
         Metric("log_loss", False, "proba", True, is_mean=True),
         Metric("brier", False, "proba", True, is_mean=True),
         *(Metric(name, True, "score", True, two_classes_only=True) for name in AREAS),
+        *(Metric(name, True, "proba", True) for name in MEAN_AREAS),
     ]
 }
 _SCORINGS = {
@@ -160,27 +164,36 @@ def _score_ranks(metrics: Sequence[Metric], truth: Truth, scores: Floats) -> Ite
     return [areas[AREAS[metric.name]] for metric in metrics]
 
 
-_PASSES: dict[tuple[str, bool], Callable[[Sequence[Metric], Truth, Floats], Iterable[Floats]]] = {
-    ("predict", False): _score_values,
-    ("predict", True): _score_labels,
-    ("proba", True): _score_chances,
-    ("score", True): _score_ranks,
-}
+def _score_mean_areas(metrics: Sequence[Metric], truth: Truth, chances: Floats) -> Iterable[Floats]:
+    rankings = rank_each_class(truth.scope, truth.targets, chances, truth.n_classes)
+    return [mean_area(metric.name, truth.scope, truth.targets, rankings) for metric in metrics]
+
+
+Pass = Callable[[Sequence[Metric], Truth, Floats], Iterable[Floats]]
+
+
+def _pass_of(metric: Metric) -> Pass:
+    if metric.response == "predict":
+        return _score_labels if metric.for_classes else _score_values
+    if metric.response == "score":
+        return _score_ranks
+    return _score_mean_areas if metric.name in MEAN_AREAS else _score_chances
 
 
 def score_scope(
     metrics: Sequence[Metric], truth: Truth, predictions: Mapping[Any, Floats]
 ) -> Floats:
-    """Return metrics × models × sets, in one pass for each kind of prediction."""
-    passes: dict[tuple[str, bool], list[int]] = {}
+    """Return metrics × models × sets, in one pass for each family of metrics."""
+    passes: dict[Pass, list[int]] = {}
     for place, metric in enumerate(metrics):
         if metric.for_classes and not truth.n_classes:
             raise ValueError(f"The metric {metric.name!r} needs class labels as the target.")
-        passes.setdefault((metric.response, metric.for_classes), []).append(place)
+        passes.setdefault(_pass_of(metric), []).append(place)
     scores = np.empty((len(metrics), len(predictions[metrics[0].response]), len(truth.scope.stops)))
     with np.errstate(all="ignore"):
-        for kind, places in passes.items():
-            found = _PASSES[kind]([metrics[place] for place in places], truth, predictions[kind[0]])
+        for score, places in passes.items():
+            family = [metrics[place] for place in places]
+            found = score(family, truth, predictions[family[0].response])
             for place, values in zip(places, found, strict=True):
                 scores[place] = values
     return scores
@@ -236,6 +249,10 @@ def row_values(metric: Metric, targets: Floats, prediction: Floats) -> Floats:
         guesses = prediction[..., 0]
         return np.where(np.isnan(guesses), np.nan, guesses == targets[..., 0])
     n_rows, width = prediction.shape[-2:]
+    if not metric.for_classes and width == 1:
+        with np.errstate(over="ignore", invalid="ignore"):
+            errors = prediction[..., 0] - targets[:, 0]
+            return (np.square if metric.name == "mse" else np.abs)(errors, out=errors)
     truth = Truth(block_scope(n_rows, None, block=1), targets, width * metric.for_classes, 1)
     stacked = {metric.response: prediction.reshape(-1, n_rows, width)}
     return score_scope([METRICS[metric.name]], truth, stacked).reshape(prediction.shape[:-1])

@@ -1,15 +1,20 @@
 """Metrics for predicted numbers."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from biasvar.inputs import check_choice, check_finite, check_weights
-from biasvar.kernels.arrays import Floats
-from biasvar.kernels.scores.errors import MAX_EXCESS, sum_plain_errors
+from biasvar.inputs import as_array, check_choice, check_finite, check_weights
+from biasvar.kernels.arrays import Floats, frozen
+from biasvar.kernels.scores.errors import mean_plain_errors
 from biasvar.kernels.scores.scope import block_scope, count_blocks
+from biasvar.kernels.table import NO_WEIGHTS
 from biasvar.metrics import families
-from biasvar.metrics.arguments import value_pair, warn_undefined
+from biasvar.metrics.arguments import as_rows, value_pair, warn_undefined
+
+# The kernel is compiled for each of these when it meets it, which saves a converted copy.
+_READ_AS_GIVEN = frozenset(map(np.dtype, (np.float64, np.float32, np.int64)))
 
 
 class _Errors(NamedTuple):
@@ -21,23 +26,39 @@ class _Errors(NamedTuple):
     n_rows: int
 
 
-def _plain_errors(truth: Floats, guess: Floats, with_variance: bool) -> _Errors | None:
-    """Return None if a value is not finite, or if one pass would lose the variance's digits."""
-    sums = np.empty((count_blocks(len(truth)), 4))
-    families.launch(sum_plain_errors, truth[:, 0], guess[:, 0], sums, steps=len(truth) / 4)
-    squared, absolute, shift, spread = sums.sum(axis=0)[:, None] / len(truth)
-    if not np.isfinite(absolute[0]) or (with_variance and shift**2 > MAX_EXCESS * spread):
+def _plain_errors(truth: Any, guess: Any, weights: Any, with_variance: bool) -> _Errors | None:
+    """Return None unless these are vectors of sound numbers, which one pass can sum."""
+    vectors = [truth, guess] if weights is None else [truth, guess, weights]
+    for each in vectors:
+        is_vector = type(each) is np.ndarray and each.shape == truth.shape[:1]
+        if not (is_vector and each.dtype in _READ_AS_GIVEN):
+            return None
+    arguments = (
+        frozen(truth, truth.dtype),
+        frozen(guess, guess.dtype),
+        NO_WEIGHTS if weights is None else frozen(weights),
+        np.empty((count_blocks(len(truth)), 5)),
+    )
+    squared, absolute, variance = families.launch(
+        mean_plain_errors, *arguments, steps=len(truth) * len(vectors) / 6
+    )
+    if not math.isfinite(squared + (variance if with_variance else 0.0)):
         return None
-    return _Errors(squared, absolute, spread - shift**2, len(truth))
+    return _Errors(np.array([squared]), np.array([absolute]), np.array([variance]), len(truth))
+
+
+def _errors(y_true: Any, y_pred: Any, sample_weight: Any, with_variance: bool = False) -> _Errors:
+    truth, guess = as_rows("y_true", y_true), as_rows("y_pred", y_pred)
+    if getattr(sample_weight, "shape", ()):
+        sample_weight = as_array("sample_weight", sample_weight)
+    errors = _plain_errors(truth, guess, sample_weight, with_variance)
+    return errors or _any_errors(truth, guess, sample_weight, with_variance)
 
 
 @np.errstate(all="ignore")
-def _errors(y_true: Any, y_pred: Any, sample_weight: Any, with_variance: bool = False) -> _Errors:
+def _any_errors(y_true: Any, y_pred: Any, sample_weight: Any, with_variance: bool) -> _Errors:
     truth, guess = value_pair(y_true, y_pred)
     weights = check_weights(sample_weight, len(truth), "y_true")
-    is_plain = weights is None and truth.shape[1] == 1
-    if is_plain and (errors := _plain_errors(truth, guess, with_variance)):
-        return errors
     scope = block_scope(len(truth), weights)
     sums = families.error_sums(
         scope, truth, guess[None], with_sizes=True, with_spreads=with_variance
@@ -57,8 +78,10 @@ def _errors(y_true: Any, y_pred: Any, sample_weight: Any, with_variance: bool = 
 
 def _combine(values: Floats, multioutput: Any) -> Any:
     if multioutput is None or isinstance(multioutput, str):
+        if multioutput in ("uniform_average", None):
+            return sum(values.tolist()) / len(values)
         check_choice("multioutput", multioutput, ["raw_values", "uniform_average", None])
-        return values if multioutput == "raw_values" else float(values.sum() / len(values))
+        return values
     shares = np.asarray(multioutput, np.float64)
     if shares.shape != values.shape or not np.isfinite(shares.sum()) or shares.sum() == 0:
         raise ValueError(f"multioutput must hold a weight for each of {len(values)} output(s).")

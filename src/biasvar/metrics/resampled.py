@@ -10,7 +10,16 @@ from biasvar.kernels.draws import draw_counts
 from biasvar.kernels.scores.scope import resample_scope, whole_scope
 from biasvar.kernels.threads import single_blas_thread
 from biasvar.metrics import families
-from biasvar.metrics.registry import AREAS, Metric, Truth, rank_classes, row_values, score_scope
+from biasvar.metrics.mean_areas import mean_area, rank_each_class
+from biasvar.metrics.registry import (
+    AREAS,
+    MEAN_AREAS,
+    Metric,
+    Truth,
+    rank_classes,
+    row_values,
+    score_scope,
+)
 
 _BATCH_CELLS = 2**19
 _MIN_BATCH = 4
@@ -69,9 +78,15 @@ def reweighted(
     def rewalk(scaled: Floats) -> Floats:
         return families.areas_under(resample_scope(scaled), rankings)[AREAS[metric.name]]
 
+    def rewalk_each(scaled: Floats) -> Floats:
+        return mean_area(metric.name, resample_scope(scaled), targets, each_class)
+
     score: Reweighted = rescore
     if metric.name in AREAS and n_classes == 2:
         rankings, score = rank_classes(truth, prediction), rewalk
+    elif metric.name in MEAN_AREAS:
+        each_class = rank_each_class(truth.scope, targets, prediction, n_classes)
+        score = rewalk_each
     elif metric.is_mean:
         values = row_values(metric, targets, prediction)
         if np.isfinite(values).all():  # Otherwise a row that is not drawn would add 0 × ∞.

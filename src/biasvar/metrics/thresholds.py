@@ -4,35 +4,43 @@ from typing import NamedTuple
 
 import numpy as np
 
-from biasvar.kernels.arrays import Bools, Floats, Ints
-from biasvar.kernels.scores.ranks import ENDS_TIE, IS_POSITIVE, ROW_SHIFT
+from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
+from biasvar.kernels.scores.ranks import ENDS_TIE, IS_POSITIVE, ROW_SHIFT, sum_to_thresholds
+from biasvar.kernels.table import NO_WEIGHTS
 
 
 class Thresholds(NamedTuple):
-    """Rows from the highest score down, and one threshold for each distinct score."""
+    """One threshold for each distinct score, from the highest down."""
 
-    rows: Ints
-    is_positive: Bools
-    weights: Floats
-    ends_tie: Bools
     hits: Floats  # The positive weight at or above each threshold.
     alarms: Floats  # The negative weight.
-
-    @property
-    def levels(self) -> Ints:
-        """Each ranked row's threshold."""
-        return self.ends_tie.cumsum() - self.ends_tie
+    rows: Ints  # A row that has the threshold as its score.
 
     @property
     def precisions(self) -> Floats:
         totals = self.hits + self.alarms
-        return np.divide(self.hits, totals, out=np.zeros(len(totals)), where=totals > 0)
+        return np.divide(self.hits, totals, out=totals, where=totals[0] > 0 or totals > 0)
+
+
+class Ranked(NamedTuple):
+    """Rows from the highest score down."""
+
+    rows: Ints
+    is_positive: Bools
+    weights: Floats
+    levels: Ints  # Each one's threshold.
 
 
 def walk_thresholds(ranking: Ints, weights: Floats | None) -> Thresholds:
-    """Unpack one ranking. `weights` are in the rows' original order."""
+    """Sum one ranking. `weights` are in the rows' original order."""
+    hits, alarms, rows = np.empty(len(ranking)), np.empty(len(ranking)), np.empty_like(ranking)
+    weights = NO_WEIGHTS if weights is None else frozen(weights)
+    count = sum_to_thresholds(ranking, weights, hits, alarms, rows)
+    return Thresholds(hits[:count], alarms[:count], rows[:count])
+
+
+def unpack_ranking(ranking: Ints, weights: Floats) -> Ranked:
+    """Return a ranking's rows, given their weights in the original order."""
     rows, flags = ranking >> ROW_SHIFT, ranking.astype(np.uint8)
-    is_positive, ends_tie = flags & IS_POSITIVE > 0, flags & ENDS_TIE > 0
-    ranked = np.ones(len(rows)) if weights is None else weights[rows]
-    hits, alarms = ((ranked * side).cumsum()[ends_tie] for side in (is_positive, ~is_positive))
-    return Thresholds(rows, is_positive, ranked, ends_tie, hits, alarms)
+    ends_tie = flags & ENDS_TIE > 0
+    return Ranked(rows, flags & IS_POSITIVE > 0, weights[rows], ends_tie.cumsum() - ends_tie)

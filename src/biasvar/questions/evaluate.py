@@ -18,6 +18,7 @@ from biasvar.engine.scorecard import Scorecard
 from biasvar.inputs import as_seed, check_number
 from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.labels import put_rows
+from biasvar.metrics.registry import AREAS, MEAN_AREAS
 from biasvar.questions.imbalance import (
     Imbalance,
     Ranking,
@@ -29,7 +30,7 @@ from biasvar.questions.imbalance import (
 from biasvar.questions.result import PlottedResult, Summary, Table
 from biasvar.questions.runs import Run, run_models
 
-_RANKING_METRICS = {"roc_auc", "average_precision"}
+_RANKING_METRICS = {*AREAS, *MEAN_AREAS}
 
 
 class PrecisionRecall(NamedTuple):

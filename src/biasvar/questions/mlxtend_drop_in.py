@@ -12,7 +12,7 @@ from biasvar.engine.dataset import make_dataset
 from biasvar.engine.plans import BATCH_ROWS, Plan
 from biasvar.engine.resampling import Resampler
 from biasvar.engine.splits import Splits
-from biasvar.inputs import as_seed, check_length, check_number, count_rows
+from biasvar.inputs import as_array, as_seed, check_length, check_number, count_rows
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import repeat_set, row_sets
 from biasvar.kernels.twister import draw_integers, twister
@@ -40,7 +40,7 @@ def _stacked(name: str, train: Any, test: Any) -> Any:
     names = [list(getattr(side, "columns", ())) for side in (train, test)]
     if all(names) and names[0] != names[1]:
         raise ValueError(f"{name}_test must have the columns of {name}_train, in the same order.")
-    sides = [side if sparse.issparse(side) else np.asarray(side) for side in (train, test)]
+    sides = [side if sparse.issparse(side) else as_array(name, side) for side in (train, test)]
     if sides[0].shape[1:] != sides[1].shape[1:]:
         raise ValueError(
             f"{name}_train has shape {sides[0].shape}, but {name}_test has {sides[1].shape}."

@@ -145,17 +145,25 @@ def _tally_task(block: int, actual: Ints, predicted: Ints, weights: Floats, tabl
     length = -(-len(actual) // len(tables))
     start, tallies = block * length, tables[block]
     truth, guess, weight = actual[start : start + length], predicted[start:], weights[start:]
-    if len(tallies) == 2 + SPARE_ROWS and not len(weights):
+    if len(tallies) == 2 + SPARE_ROWS:
         # Sums vectorise, and do not wait on each other as counts in memory do.
         n_true = n_guessed = n_both = 0
+        neither = alarms = misses = hits = 0.0
         for row in range(len(truth)):
             n_true += truth[row]
             n_guessed += guess[row]
             n_both += truth[row] & guess[row]
+        for row in range(len(truth) if len(weights) else 0):
+            cell = 2 * truth[row] + guess[row]
+            neither += weight[row] * (cell == 0)
+            alarms += weight[row] * (cell == 1)
+            misses += weight[row] * (cell == 2)
+            hits += weight[row] * (cell == 3)
         n_neither = len(truth) - n_true - n_guessed + n_both
         for cell, size in enumerate((n_neither, n_guessed - n_both, n_true - n_both, n_both)):
             if size:
-                _count(tallies, np.uint32(cell >> 1), np.uint32(cell & 1), float(size))
+                amount = (neither, alarms, misses, hits)[cell] if len(weights) else float(size)
+                _count(tallies, np.uint32(cell >> 1), np.uint32(cell & 1), amount)
         return
     for row in range(len(truth)):
         amount = weight[row] if len(weights) else 1.0

@@ -1,5 +1,9 @@
 """Sums behind the regression scores."""
 
+import math
+
+import numpy as np
+
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.compiling import kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each
@@ -80,23 +84,39 @@ def sum_errors(
 
 
 @uncounted
-def _plain_task(block: int, targets: Floats, predicted: Floats, sums: Floats) -> None:
-    truth = targets[block * BLOCK_ROWS : (block + 1) * BLOCK_ROWS]
-    guess, centre = predicted[block * BLOCK_ROWS :], targets[0]
-    square = size = shift = spread = 0.0
+def _plain_task(
+    block: int, targets: np.ndarray, predicted: np.ndarray, weights: Floats, sums: Floats
+) -> None:
+    start, centre = block * BLOCK_ROWS, np.float64(targets[0])
+    truth, guess, own = targets[start : start + BLOCK_ROWS], predicted[start:], weights[start:]
+    total = negative = square = size = shift = spread = 0.0
     for row in range(len(truth)):
-        error, gap = truth[row] - guess[row], truth[row] - centre
-        square += error * error
-        size += abs(error)
-        shift += gap
-        spread += gap * gap
-    sums[block, 0], sums[block, 1], sums[block, 2], sums[block, 3] = square, size, shift, spread
+        weight, value = own[row] if len(weights) else 1.0, np.float64(truth[row])
+        error, gap = value - np.float64(guess[row]), value - centre
+        total += weight
+        negative += weight < 0.0
+        square += weight * (error * error)
+        size += weight * abs(error)
+        shift += weight * gap
+        spread += weight * (gap * gap)
+    sums[block, 0] = total if negative == 0.0 else math.nan
+    sums[block, 1], sums[block, 2], sums[block, 3], sums[block, 4] = square, size, shift, spread
 
 
 @kernel
-def sum_plain_errors(team: Team, targets: Floats, predicted: Floats, sums: Floats) -> None:
-    """Fill in Σ e², Σ |e|, Σ (y − y₀) and Σ (y − y₀)² for each block of two vectors.
+def mean_plain_errors(
+    team: Team, targets: np.ndarray, predicted: np.ndarray, weights: Floats, sums: Floats
+) -> tuple[float, float, float]:
+    """Return the means of e² and |e| and the targets' variance, from one vectorised pass.
 
-    With no weights and no list of rows, the loop vectorises and runs at the speed of memory.
+    `weights` may be empty, and `sums` is blocks × 5. Bad input gives figures that are not finite,
+    and so does a variance whose digits one pass would lose.
     """
-    for_each(team, _plain_task, len(sums), (targets, predicted, sums))
+    for_each(team, _plain_task, len(sums), (targets, predicted, weights, sums))
+    for block in range(1, len(sums)):
+        for column in range(5):
+            sums[0, column] += sums[block, column]
+    total = sums[0, 0] if sums[0, 0] < math.inf else math.nan
+    excess, spread = (sums[0, 3] / total) ** 2, sums[0, 4] / total
+    variance = spread - excess if excess <= MAX_EXCESS * spread else math.nan
+    return sums[0, 1] / total, sums[0, 2] / total, variance

@@ -8,7 +8,7 @@ import math
 import sys
 
 from biasvar.kernels.arrays import Bools, Floats, Ints
-from biasvar.kernels.compiling import kernel, uncounted
+from biasvar.kernels.compiling import exact_kernel, kernel, uncounted
 from biasvar.kernels.memory import prefetch
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.scores.scope import Scope, row_and_weight, task_sets
@@ -76,6 +76,24 @@ def _area_task(task: int, scope: Scope, rankings: Ints, areas: Floats) -> None:
 def ranking_areas(team: Team, scope: Scope, rankings: Ints, areas: Floats) -> None:
     """Fill in the ROC AUC and the average precision, as 2 × models × sets."""
     for_each(team, _area_task, len(rankings) * scope.n_tasks, (scope, rankings, areas))
+
+
+@exact_kernel
+def sum_to_thresholds(
+    ranking: Ints, weights: Floats, hits: Floats, alarms: Floats, last_rows: Ints
+) -> int:
+    """Fill in each class's weight at or above each distinct score, and a row that has the score.
+
+    Return the number of such thresholds. `weights` may be empty.
+    """
+    count, positive, negative = 0, 0.0, 0.0
+    for step in ranking:
+        weight = weights[step >> ROW_SHIFT] if weights.size else 1.0
+        positive += weight * (step & IS_POSITIVE)
+        negative += weight * (~step & IS_POSITIVE)
+        hits[count], alarms[count], last_rows[count] = positive, negative, step >> ROW_SHIFT
+        count += (step & ENDS_TIE) != 0
+    return count
 
 
 @kernel

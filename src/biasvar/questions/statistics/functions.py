@@ -9,7 +9,7 @@ from scipy import sparse
 
 from biasvar._lazy import cached_property
 from biasvar.engine.dataset import take_rows
-from biasvar.inputs import check_length
+from biasvar.inputs import as_array, check_length
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import RowSets, flat_rows, rows_of
 from biasvar.kernels.threads import WATCHED_SECONDS, run
@@ -20,7 +20,7 @@ from biasvar.questions.statistics.base import Statistic, refuse_weights
 def _as_rows(values: Any, keep_frames: bool) -> Any:
     if sparse.issparse(values):
         return values.tocsr()
-    values = values if keep_frames and hasattr(values, "shape") else np.asarray(values)
+    values = values if keep_frames and hasattr(values, "shape") else as_array("The data", values)
     if not values.shape or not values.shape[0]:
         raise ValueError(f"Each array must have rows, and one has shape {values.shape}.")
     return values
