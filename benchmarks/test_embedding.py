@@ -2,17 +2,19 @@
 
 import functools
 import os
+import signal
 import subprocess
 import sys
 import time
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client
 
 import biasvar as bv
-from benchmarks.cases import shape_name
+from benchmarks.cases import regression, shape_name
 from tests.guests import host
 from tests.test_dask import local_cluster
 
@@ -91,6 +93,25 @@ def test_interrupt(figure):
         return max(map(float, python(host.__file__, "interrupt").stderr.split()))
 
     figure("Wait after Ctrl-C", "SGD, forest and boosting; the longest", measure, "s", 1)
+
+
+def test_interrupt_the_command(figure, tmp_path):
+    path = tmp_path / "table.csv"
+    X, y = regression(300_000, 10)
+    pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(path, index=False, float_format="%.6g")
+    command = [sys.executable, "-m", "biasvar", "compare", path, "--target", "y"]
+
+    def wait_after(delay):
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+            time.sleep(delay)
+            start = time.perf_counter()
+            process.send_signal(signal.SIGINT)
+            process.communicate()
+        assert process.returncode == 130
+        return time.perf_counter() - start
+
+    case = "the command line, while importing, reading and fitting; the longest"
+    figure("Wait after Ctrl-C", case, lambda: max(map(wait_after, [0.4, 1, 2, 4])), "s", 1)
 
 
 @pytest.mark.parametrize(

@@ -28,9 +28,13 @@ HOMES["price"] = (HOMES["area"] ** 2 + (HOMES["town"] == "east") + RNG.normal(0,
 OWN_MODELS = """
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import SplineTransformer
 
 by_name = make_pipeline(make_column_transformer(("passthrough", ["area"])), Ridge())
+
+curved = make_pipeline(SplineTransformer(), KNeighborsRegressor(p=3, algorithm="brute"))
 
 class Chatty(Ridge):
     def fit(self, X, y):
@@ -195,6 +199,27 @@ def test_help_imports_nothing_heavy():
         "from biasvar.cli.main import main; main(['diagnose', '--help'])"
     )
     assert done.returncode == 0 and "--target" in done.stdout and done.stdout.endswith("set()\n")
+
+
+def program(line):
+    """Run a command as a process, which at its end lists its slowest imports on standard error."""
+    slow = {"scipy.stats", "scipy.optimize", "sklearn.linear_model", "numba.np.linalg"}
+    return python(
+        f"import atexit, sys; sys.argv[1:] = {line.split()}\n"
+        f"atexit.register(lambda: print(*sorted({slow} & set(sys.modules)), file=sys.stderr))\n"
+        "from biasvar.cli.main import program; program()"
+    )
+
+
+def test_a_named_model_needs_neither_the_compiler_nor_scipys_largest_packages(run):
+    line = "evaluate homes.csv --target price --model ridge --drop age --json"
+    expected, done = run(line)[1], program(line)
+    assert done.stdout == expected and done.stderr == "\n"
+
+
+def test_a_users_model_gets_what_was_left_unimported(run):
+    line = "evaluate homes.csv --target price --model my_models:curved --json"
+    assert program(line).stdout == run(line)[1] != ""
 
 
 def test_a_missing_extra_is_named():

@@ -4,10 +4,12 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from biasvar.cli import reading, spellings
 from biasvar.cli.options import parse
 from biasvar.cli.problem import make_problem
-from biasvar.cli.reading import read_cells
 
 RNG = np.random.default_rng(0)
 HOMES = pd.DataFrame(
@@ -34,7 +36,7 @@ def read(tmp_path):
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         options = parse(["diagnose", str(path), "--target", target, *options])
-        return make_problem(read_cells(options), decimal=options.decimal)
+        return make_problem(reading.read_cells(options), decimal=options.decimal)
 
     return read
 
@@ -93,6 +95,52 @@ def test_a_file_as_people_save_it_gives_the_clean_table(read, form):
     assert_is_homes(read(SAME_TABLE[form], target="PRICE"))
 
 
+@pytest.mark.parametrize("form", SAME_TABLE)
+def test_the_lenient_reading_alone_gives_the_same(read, form, monkeypatch):
+    monkeypatch.setattr(reading._File, "regular_text", lambda _: None)
+    assert_is_homes(read(SAME_TABLE[form]))
+
+
+@pytest.mark.parametrize("form", ["clean", "decimal commas", "byte-order mark", "marked gaps"])
+def test_plain_numbers_in_a_regular_file_take_neither_slow_path(read, form, monkeypatch):
+    monkeypatch.delattr(reading._File, "any_text")
+    monkeypatch.delattr(spellings, "as_numbers")
+    assert_is_homes(read(SAME_TABLE[form]))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [
+        ("1.5", " n/a", np.nan),
+        ("1.5", "1 234.5", 1234.5),
+        ("7", "0.25", 0.25),
+        ("1,5", "1.234,5", 1234.5),
+        ("1,5", "1.234", 1234),
+        ("1.5", "2_1", "row 3001 has '2_1'"),
+        ("7", "1.234", "may be 1.234 or 1234"),
+        ("1,5", "2.5", "one decimal mark"),
+        ("1.5", "2.5;9", "row 3001 has more cells"),
+    ],
+)
+def test_a_cell_far_down_is_held_to_the_same_rules(read, first, last, expected):
+    text = "price;x\n" + f"3;{first}\n" * 3000 + f"4;{last}\n"
+    if isinstance(expected, str):
+        with pytest.raises(ValueError, match=expected):
+            read(text)
+    else:
+        np.testing.assert_equal(read(text).X["x"].iloc[-1], expected)
+
+
+@given(
+    st.lists(st.integers(-(10**10), 10**10), min_size=1),
+    st.sampled_from(["${:,.2f}", "{:.2f} kg", "{:+.12e}", "{:013.2f}"]),
+)
+def test_a_formatted_amount_reads_back(cents, form):
+    values = np.array(cents) / 100
+    amounts = spellings.as_amounts(pd.Series(map(form.format, values), dtype=object))
+    np.testing.assert_array_equal(amounts["with_point"], values)
+
+
 @pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
 def test_other_encodings_are_named_and_then_read(read, encoding):
     with pytest.raises(ValueError, match=r"not utf-8 text.*--encoding"):
@@ -104,6 +152,10 @@ def test_parquet_and_gzip(read, tmp_path):
     duckdb.from_df(HOMES).write_parquet(str(tmp_path / "homes.parquet"))
     assert_is_homes(read(None, name="homes.parquet"))
     assert_is_homes(read(gzip.compress(CLEAN.encode()), name="homes.csv.gz"))
+
+
+def test_a_path_may_hold_a_quote(read):
+    assert_is_homes(read(CLEAN, name="Ann's homes.csv"))
 
 
 def test_a_path_is_one_file_and_no_pattern(read):

@@ -1,6 +1,7 @@
 """Runs a command: asks the question of the table, and hands out the answer."""
 
 import json
+import sys
 from argparse import Namespace
 from concurrent.futures import Future
 from typing import Any
@@ -91,7 +92,8 @@ def _as_json(command: str, problem: Problem, results: dict[str, Result]) -> str:
         table["row_numbers"] = problem.y.index.tolist()  # Those of the predictions.
     answers = {name: result.to_dict() for name, result in results.items()}
     answer = {"comparison": answers[""]} if command == "compare" else {"models": answers}
-    return json.dumps({"table": table, **answer}, indent=2, allow_nan=False)
+    indent = 2 if sys.stdout.isatty() else None  # Indenting takes several times as long.
+    return json.dumps({"table": table, **answer}, indent=indent, allow_nan=False)
 
 
 def _answer(options: Namespace, reading: Future[Cells] | None, terminal: Terminal) -> None:

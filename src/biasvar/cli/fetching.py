@@ -15,73 +15,89 @@ import numpy as np
 MISSING = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "?", r"\n"})
 
 _IS_MISSING = rf"(?i)\s*({'|'.join(map(re.escape, sorted(MISSING)))})\s*"
-_NUMBER_TYPES = re.compile(r"u?(tiny|small|big|huge)?int(eger)?|float|double|decimal")
+_NUMBER_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)")
 _FIRST_ROWS, _FIRST_CELLS = 2000, 50_000
 
 
 class _Plain(NamedTuple):
     """One way of writing numbers."""
 
-    mark: str
-    cell: re.Pattern[str]
-    unproven: re.Pattern[str] | None  # In cells like these, the mark may set off thousands.
-    cast: str
+    mark: str | None
+    cell: str
+    unproven: str | None  # In cells like these, the mark may set off thousands.
+    cast: str  # SQL that gives NULL for other cells. DuckDB would read a code like 2_1 as 21.
 
 
-def _with_mark(mark: str, sign: str, cast: str) -> _Plain:
-    cell = rf"\s*[-+]?((\d+[{sign}]?\d*|[{sign}]\d+)(e[-+]?\d+)?|inf|infinity)\s*"
-    unproven = rf"\s*[-+]?(\d+|[1-9]\d{{0,2}}[{sign}]\d{{3}})\s*"
-    return _Plain(mark, re.compile(cell, re.IGNORECASE), re.compile(unproven), cast)
-
-
-_CAST = "TRY_CAST({0} AS DOUBLE)"
-_NO_POINT = "CASE WHEN NOT contains({0}, '.') THEN %s END"
 _PLAIN = (
-    _Plain("", re.compile(r"\s*[-+]?\d+\s*"), None, _NO_POINT % _CAST),
-    _with_mark("point", ".", _CAST),
-    _with_mark("comma", ",", _NO_POINT % _CAST.format("replace({0}, ',', '.')")),
+    _Plain(
+        None,
+        r"\d+",
+        None,
+        "CASE WHEN NOT (contains({0}, '_') OR contains({0}, '.')) THEN TRY_CAST({0} AS DOUBLE) END",
+    ),
+    _Plain(
+        "point",
+        r"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity",
+        r"\d+|[1-9]\d{0,2}\.\d{3}",
+        "CASE WHEN NOT contains({0}, '_') THEN TRY_CAST({0} AS DOUBLE) END",
+    ),
+    _Plain(
+        "comma",
+        r"(\d+,?\d*|,\d+)(e[-+]?\d+)?",
+        r"\d+|[1-9]\d{0,2},\d{3}",
+        "CASE WHEN NOT (contains({0}, '_') OR contains({0}, '.')) "
+        "THEN TRY_CAST(replace({0}, ',', '.') AS DOUBLE) END",
+    ),
 )
 
 
+def _all_like(pattern: str, cells: Iterable[str]) -> bool:
+    return all(map(re.compile(f"[-+]?({pattern})").fullmatch, cells))
+
+
 def _suggested(first_cells: Iterable[str | None]) -> _Plain | None:
-    cells = [cell for cell in set(first_cells) if cell and cell.strip().lower() not in MISSING]
+    cells = {cell.strip().lower() for cell in first_cells if cell} - MISSING
     for way in _PLAIN:
-        if all(map(way.cell.fullmatch, cells)):
-            return None if way.unproven and all(map(way.unproven.fullmatch, cells)) else way
+        if _all_like(way.cell, cells):
+            return None if way.unproven and _all_like(way.unproven, cells) else way
     return None
 
 
 def _as_number(column: str, way: _Plain) -> str:
     """Return SQL that gives NaN for a gap, and NULL for a cell that is written some other way."""
-    # DuckDB would read a code such as 2_1 as 21.
-    number = f"CASE WHEN NOT contains({column}, '_') THEN {way.cast.format(column)} END"
     is_gap = f"regexp_full_match(coalesce({column}, ''), '{_IS_MISSING}')"
-    return f"coalesce({number}, CASE WHEN {is_gap} THEN 'nan'::DOUBLE END)"
-
-
-def _scan(rows: duckdb.DuckDBPyRelation, values: dict[int, str]) -> dict[int, np.ndarray]:
-    found = rows.project(", ".join(f"{sql} AS c{p}" for p, sql in values.items())).fetchnumpy()
-    return {place: found[f"c{place}"] for place in values}
+    return f"coalesce({way.cast.format(column)}, CASE WHEN {is_gap} THEN 'nan'::DOUBLE END)"
 
 
 def fetch(
-    rows: duckdb.DuckDBPyRelation, places: Sequence[int], as_text: Collection[int]
+    database: duckdb.DuckDBPyConnection,
+    query: str,
+    types: Sequence[str],
+    places: Sequence[int],
+    as_text: Collection[int],
 ) -> tuple[list[np.ndarray], set[str]]:
-    """Return the columns at these places, and the decimal marks that they prove to be in use."""
-    types = [kind.id for kind in rows.types]
-    first = rows.limit(min(_FIRST_ROWS, 20 + _FIRST_CELLS // len(types)))
-    first_rows = first.fetchall() if "varchar" in types else []
-    as_is = {place: f"CAST(#{place + 1} AS VARCHAR)" for place in places}
-    values, marks = dict(as_is), {}
-    for place in places:
-        if place in as_text:
-            continue
-        if _NUMBER_TYPES.fullmatch(types[place]):
-            values[place] = f"coalesce(CAST(#{place + 1} AS DOUBLE), 'nan'::DOUBLE)"
-        elif types[place] == "varchar" and (way := _suggested(row[place] for row in first_rows)):
-            values[place], marks[place] = _as_number(f"#{place + 1}", way), way.mark
-    columns = _scan(rows, values)
-    if misjudged := {place: as_is[place] for place in marks if np.ma.is_masked(columns[place])}:
-        columns |= _scan(rows, misjudged)
-    proven = {mark for place, mark in marks.items() if mark and place not in misjudged}
-    return [np.ma.filled(column, "") for column in columns.values()], proven
+    """Return a query's columns at these places, and the decimal marks that they use."""
+    rows = f"FROM ({query}) AS cells({', '.join(f'c{place}' for place in range(len(types)))})"
+
+    def scan(values: dict[int, str]) -> dict[int, np.ndarray]:
+        selected = ", ".join(f"{sql} AS v{place}" for place, sql in values.items())
+        found = database.execute(f"SELECT {selected} {rows}").fetchnumpy()
+        return {place: found[f"v{place}"] for place in values}
+
+    texts = [place for place in places if types[place] == "VARCHAR" and place not in as_text]
+    first_rows = []
+    if texts:
+        count = min(_FIRST_ROWS, 20 + _FIRST_CELLS // len(types))
+        first_rows = database.execute(f"{rows} LIMIT {count}").fetchall()
+    ways = {p: way for p in texts if (way := _suggested(row[p] for row in first_rows))}
+    as_is = {place: f"CAST(c{place} AS VARCHAR)" for place in places}
+    as_floats = {
+        place: f"coalesce(CAST(c{place} AS DOUBLE), 'nan'::DOUBLE)"
+        for place in places
+        if _NUMBER_TYPES.fullmatch(types[place]) and place not in as_text
+    }
+    columns = scan(as_is | as_floats | {p: _as_number(f"c{p}", way) for p, way in ways.items()})
+    if misjudged := {place: as_is[place] for place in ways if np.ma.is_masked(columns[place])}:
+        columns |= scan(misjudged)
+    marks = {way.mark for place, way in ways.items() if way.mark and place not in misjudged}
+    return [np.ma.filled(column, "") for column in columns.values()], marks

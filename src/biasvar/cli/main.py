@@ -24,7 +24,7 @@ def _one_line(error: Exception) -> str:
     return f"{type(error).__name__}: {text} (--traceback shows where.)"
 
 
-def _run(options: Namespace, meanwhile: Callable[[], None]) -> None:
+def _run(options: Namespace, prepare: Callable[[str], None] | None) -> None:
     if missing := [name for name in _CLI_PACKAGES if not importlib.util.find_spec(name)]:
         raise ValueError(f'{missing[0]} is missing. Install it with: pip install "biasvar[cli]"')
     if options.command != "compile":
@@ -33,15 +33,18 @@ def _run(options: Namespace, meanwhile: Callable[[], None]) -> None:
 
     # DuckDB releases the GIL, so the file is read while this thread imports.
     reading = ThreadPoolExecutor(1).submit(read_cells, options) if options.file else None
-    meanwhile()
+    if prepare:
+        prepare(options.command)
     from biasvar.cli.commands import run
 
     run(options, reading)
     sys.stdout.flush()
 
 
-def main(arguments: Sequence[str] | None = None, prepare: Callable[[], None] = lambda: None) -> int:
-    """Run the command, and return its exit code. `prepare` is called while the file is read."""
+def main(
+    arguments: Sequence[str] | None = None, prepare: Callable[[str], None] | None = None
+) -> int:
+    """Run the command, and return its exit code. `prepare(command)` runs during the reading."""
     options = parse(arguments)
     try:
         _run(options, prepare)
@@ -60,6 +63,7 @@ def main(arguments: Sequence[str] | None = None, prepare: Callable[[], None] = l
 
 def program() -> NoReturn:
     """Run the command as a process of its own, which may start and end more quickly."""
+    # Modules live to the end, so the collector would search them in vain: now, later and at exit.
     gc.disable()
     code = main(prepare=import_libraries)
     if code == _INTERRUPTED:

@@ -93,14 +93,14 @@ def on_table(models: dict[str, Any], table: "pd.DataFrame") -> tuple[dict[str, A
     from biasvar.estimators.encoding import TableLayout
 
     layout = TableLayout.of(table)
-    needs_frame = any(map(_encodes_for_itself, models.values()))
-    front = [FunctionTransformer(layout.encode)] * needs_frame + layout.fold_steps()
+    on_frame = {n for n, model in models.items() if is_own(n) and _encodes_for_itself(model)}
+    front = [FunctionTransformer(layout.encode)] * bool(on_frame) + layout.fold_steps()
 
-    def fronted(model: Any) -> Any:
-        if not front or _encodes_for_itself(model):
+    def fronted(name: str, model: Any) -> Any:
+        if not front or name in on_frame:
             return model
         steps = [step for _, step in model.steps] if type(model) is Pipeline else [model]
         return make_pipeline(*front, *steps)
 
-    X = table if needs_frame else layout.encode(table)
-    return {name: fronted(model) for name, model in models.items()}, X
+    X = table if on_frame else layout.encode(table)
+    return {name: fronted(name, model) for name, model in models.items()}, X

@@ -10,7 +10,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -22,16 +22,14 @@ _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 _PARQUET = (".parquet", ".parq", ".pq")
 _SEPARATORS = ",;\t|"
-# Every row is kept, as text, however many cells it has: what is wrong with it is judged later.
+# Every row is kept, however many cells it has: what is wrong with it is judged later.
 _LENIENT = """
-    header = false, all_varchar = true, quote = '"', null_padding = true, strict_mode = false,
-    sample_size = -1, parallel = false
+    header = false, quote = '"', null_padding = true, strict_mode = false, parallel = false
 """
-_STRICT = """auto_detect = false, header = true, quote = '"', escape = '"', strict_mode = true"""
-_WHOLE_LINES = """
-    auto_detect = false, header = false, columns = {'line': 'VARCHAR'}, sep = '\x1f', quote = '',
-    escape = '', parallel = false
-"""
+# DuckDB takes the width from the first rows, and would cut a longer row short without a word.
+_SPARE_COLUMNS = 4
+_STRICT = """header = true, quote = '"', escape = '"', strict_mode = true"""
+_UNQUOTED, _NO_SEPARATOR = "header = false, quote = '', parallel = false", "\x1f"
 # How far down the header may be.
 _HEADER_ROWS = 50
 
@@ -49,6 +47,12 @@ class Cells(NamedTuple):
 
 def _literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def _layout(separator: str, width: int) -> str:
+    """Return the settings for so many columns of text, with nothing left for DuckDB to detect."""
+    columns = {f"column{place}": "VARCHAR" for place in range(width)}
+    return f"auto_detect = false, sep = {_literal(separator)}, columns = {columns}"
 
 
 def _is_named(target: str | None, row: Sequence[str | None]) -> bool:
@@ -81,19 +85,24 @@ class _File:
         self._options, self._database = options, database
         self._path = _literal(glob.escape(str(options.file.resolve())))
 
-    def _csv(self, settings: str) -> str:
+    def _ask(self, query: str) -> list[tuple[Any, ...]]:
+        return self._database.execute(query).fetchall()
+
+    def _csv(self, settings: str, function: str = "read_csv") -> str:
         common = f"encoding = '{self._options.encoding}', comment = '', hive_partitioning = false"
-        return f"FROM read_csv({self._path}, {common}, {settings})"
+        return f"FROM {function}({self._path}, {common}, {settings})"
 
     def parquet(self) -> Cells:
-        rows = self._database.sql(f"FROM read_parquet({self._path}, hive_partitioning = false)")
-        return self._cells(rows.columns, rows)
+        query = f"FROM read_parquet({self._path}, hive_partitioning = false)"
+        header, types, *_ = zip(*self._ask(f"DESCRIBE {query}"), strict=True)
+        return self._cells(header, query, types)
 
     def regular_text(self) -> Cells | None:
-        """Read a header and rows of its length, in one parallel scan. Return None if it is not so."""
+        """Read a header and rows of its length in one parallel scan, or else return None."""
         with contextlib.suppress(duckdb.Error, csv.Error):
-            first = self._database.execute(f"{self._csv(_WHOLE_LINES)} LIMIT 1").fetchone()
-            line = tidy(first and first[0]) and first[0]
+            lines = self._csv(f"{_UNQUOTED}, {_layout(_NO_SEPARATOR, 1)}")
+            first = self._ask(f"{lines} LIMIT 1")
+            line = "".join(cell or "" for (cell,) in first)
             splits = {mark: next(csv.reader([line], delimiter=mark)) for mark in _SEPARATORS}
             headers = [
                 (mark, cells)
@@ -104,28 +113,38 @@ class _File:
             ]
             if len(headers) == 1:
                 [(separator, header)] = headers
-                columns = {f"column{place}": "VARCHAR" for place in range(len(header))}
-                query = self._csv(f"{_STRICT}, sep = '{separator}', columns = {columns}")
-                return self._cells(header, self._database.sql(query))
+                query = self._csv(f"{_STRICT}, {_layout(separator, len(header))}")
+                return self._cells(header, query)
         return None
 
-    def _load_text(self, settings: str) -> list[list[str]]:
+    def _load_text(self, separator: str = "") -> list[list[str]]:
         """Fill the table `cells`, of which the header is one row, and return its top rows."""
-        self._database.execute(f"CREATE OR REPLACE TABLE cells AS {self._csv(settings)}")
-        top = self._database.table("cells").limit(_HEADER_ROWS).fetchall()
-        return [list(map(tidy, row)) for row in top]
+        settings = f"{_LENIENT}, all_varchar = true, sample_size = -1"
+        dialect = self._csv(settings + f", sep = '{separator}'" * bool(separator), "sniff_csv")
+        [(separator, escape, width)] = self._ask(
+            f"SELECT Delimiter, Escape, len(Columns) {dialect}"
+        )
+        escape = escape if escape == "\\" else '"'
+        layout = _layout(separator, width + _SPARE_COLUMNS)
+        rows = self._csv(f"{_LENIENT}, escape = '{escape}', {layout}")
+        self._ask(f"CREATE OR REPLACE TABLE cells AS {rows}")
+        [counts] = self._ask("SELECT count(COLUMNS(*)) FROM cells")
+        width = max([width, *(place for place, count in enumerate(counts, 1) if count)])
+        return [
+            list(map(tidy, row[:width])) for row in self._ask(f"FROM cells LIMIT {_HEADER_ROWS}")
+        ]
 
     def any_text(self) -> Cells:
         """Let DuckDB judge the dialect from every line, and then look for the header."""
-        top = self._load_text(_LENIENT)
+        top = self._load_text()
         if separator := _true_separator(top, self._options.target):
-            top = self._load_text(f"{_LENIENT}, sep = '{separator}'")
+            top = self._load_text(separator)
         if not any(map(any, top)):
             raise ValueError(f"{self._options.file} is empty.")
         place = _find_header(top, self._options.target)
-        return self._cells(top[place], self._database.table("cells").filter(f"rowid > {place}"))
+        return self._cells(top[place], f"FROM cells WHERE rowid > {place}")
 
-    def _cells(self, header: Sequence[str], rows: duckdb.DuckDBPyRelation) -> Cells:
+    def _cells(self, header: Sequence[str], query: str, types: Sequence[str] = ()) -> Cells:
         path, header = self._options.file, list(map(tidy, header))
         if len(header) < 2:
             raise ValueError(
@@ -140,7 +159,8 @@ class _File:
             raise ValueError(f"{count} columns of {path} are named {repeated!r}. Rename them.")
         roles = find_roles(names, self._options.target, self._options)
         kept = {name: place for place, name in enumerate(names) if name not in roles.dropped}
-        columns, marks = fetch(rows, list(kept.values()), set(map(names.index, roles.as_text)))
+        types, as_text = types or ["VARCHAR"] * len(names), set(map(names.index, roles.as_text))
+        columns, marks = fetch(self._database, query, types, list(kept.values()), as_text)
         return Cells(path.name, names, unnamed, roles, dict(zip(kept, columns, strict=True)), marks)
 
 
@@ -164,6 +184,7 @@ def read_cells(options: Namespace) -> Cells:
         raise ValueError(f"{path} is a spreadsheet. Save the sheet as CSV, and give that file.")
     with duckdb.connect(config=dict(_OFFLINE)) as database:
         database.execute("SET enable_progress_bar = false")
+        database.execute("PRAGMA disable_optimizer")  # Its time grows as the square of the width.
         file = _File(options, database)
         try:
             if path.suffix.lower() in _PARQUET:

@@ -1,56 +1,73 @@
-"""Imports what a command needs in less time. On most tables, importing takes longer than fitting."""
+"""Imports what a command needs in less time. On most tables, that takes longer than fitting."""
 
 import contextlib
 import gc
 import importlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
 _NEEDED = ("biasvar.cli.commands", "biasvar.questions.evaluate", "biasvar.estimators.ridge")
-# scikit-learn imports these functions, and only ever calls them. Their package takes a fifth of
-# the start-up time, and the named models seldom use it.
-_STATS, _CALLED_LATER = "scipy.stats", ("gmean", "rankdata", "spearmanr")
+# scikit-learn imports these names for work that the named models never ask of it, and their
+# packages would take a third of the start-up time. It only calls them, or their attributes.
+_USED_LATER = {
+    "scipy.integrate": ["trapezoid"],
+    "scipy.interpolate": ["BSpline"],
+    "scipy.optimize": ["linear_sum_assignment"],
+    "scipy.spatial": ["distance"],
+    "scipy.stats": ["gmean", "rankdata", "spearmanr"],
+}
 
 
-class _StatsStandIn(ModuleType):
-    """Takes the place of `scipy.stats` until something uses it."""
+def _withdraw_stand_ins() -> None:
+    for package in _USED_LATER:
+        if isinstance(sys.modules.get(package), _PackageStandIn):
+            del sys.modules[package]
+
+
+def _real(package: str, name: str) -> Any:
+    _withdraw_stand_ins()
+    return getattr(importlib.import_module(package), name)
+
+
+class _StandIn:
+    """Passes calls and attributes on to a name in a package, which it then imports."""
+
+    def __init__(self, package: str, name: str) -> None:
+        self._place = package, name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _real(*self._place)(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_real(*self._place), name)
+
+
+class _PackageStandIn(ModuleType):
+    """Takes a package's place, until a name is wanted that is not listed for it."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return self._forwarder(name) if name in _CALLED_LATER else getattr(self._real(), name)
-
-    def _forwarder(self, name: str) -> Callable[..., Any]:
-        return lambda *args, **kwargs: getattr(self._real(), name)(*args, **kwargs)
-
-    def _real(self) -> ModuleType:
-        self.withdraw()
-        return importlib.import_module(_STATS)
-
-    def withdraw(self) -> None:
-        if sys.modules.get(_STATS) is self:
-            del sys.modules[_STATS]
+        find = _StandIn if name in _USED_LATER[self.__name__] else _real
+        return find(self.__name__, name)
 
 
-@contextlib.contextmanager
-def _stats_deferred() -> Iterator[None]:
-    stand_in = _StatsStandIn(_STATS)
-    sys.modules.setdefault(_STATS, stand_in)
-    try:
-        yield
-    finally:
-        stand_in.withdraw()
+def _import(modules: Iterable[str], without: Iterable[str]) -> None:
+    for package in without:
+        sys.modules.setdefault(package, _PackageStandIn(package))
+    # Whatever cannot do with a stand-in is imported in the usual way when it is needed.
+    with contextlib.suppress(ImportError):
+        for module in modules:
+            importlib.import_module(module)
+    _withdraw_stand_ins()
 
 
-def import_libraries() -> None:
+def import_libraries(command: str) -> None:
     """Import scikit-learn, Numba and the engine, in a process that runs one command and ends."""
-    # Modules live to the end, so the collector would search them in vain: now, later and at exit.
-    gc.disable()
-    # What cannot do with the stand-in is imported in the usual way when it is needed.
-    with contextlib.suppress(ImportError), _stats_deferred():
-        for name in _NEEDED:
-            importlib.import_module(name)
+    _import(_NEEDED, without=_USED_LATER)
+    if command == "diagnose":  # It has a use for the other packages.
+        _import(["biasvar.questions.diagnose"], without=["scipy.integrate", "scipy.stats"])
     gc.freeze()
     gc.enable()
