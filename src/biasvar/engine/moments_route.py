@@ -14,11 +14,11 @@ from biasvar.inputs import check_finite, check_fits
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.linear import predict_sets
 from biasvar.kernels.rows import RowSets, flat_rows, select_sets
+from biasvar.kernels.scaler import scaler_divisors
 from biasvar.kernels.scatter import Moments, quadratic_forms
 from biasvar.kernels.table import as_table
 from biasvar.kernels.threads import single_blas_thread
 
-_EPSILON = float(np.finfo(np.float64).eps)
 # Moments that are held at a time, in values and in splits.
 _BATCH_VALUES, _MIN_BATCH, _MAX_BATCH = 2**23, 10, 256
 # A sum of squared errors that is a smaller share of its terms has lost too many digits.
@@ -36,15 +36,9 @@ class LinearFits(NamedTuple):
     solved: Bools  # Splits × models.
 
 
-def scaler_divisors(weight: Floats, mean: Floats, variance: Floats) -> Floats:
-    noise = weight[:, None] * _EPSILON
-    is_constant = variance <= noise * variance + (noise * mean) ** 2
-    return np.sqrt(np.where(is_constant, 1.0, variance))
-
-
 def standard_scales(moments: Moments, n_columns: int) -> Floats:
     """Return `StandardScaler`'s divisors for each set. A constant column is not scaled up."""
-    return scaler_divisors(moments.weight, moments.mean, moments.variance)[:, :n_columns]
+    return scaler_divisors(moments.weight[:, None], moments.mean, moments.variance)[:, :n_columns]
 
 
 def check_moments_fit(size: int, copies: int) -> None:

@@ -1,4 +1,4 @@
-"""Learners for least squares and ridge, biasvar's own and scikit-learn's."""
+"""Chooses the learner for least squares and ridge, biasvar's own and scikit-learn's."""
 
 import numbers
 import sys
@@ -7,247 +7,54 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
-from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
-from biasvar.engine.moments_route import (
-    LinearFits,
-    MomentsLearner,
-    check_moments_fit,
-    scaler_divisors,
-    standard_scales,
-)
+from biasvar.engine.ridge_tall import MAX_LEFT_OUT_VALUES, TallRidgeLearner, training_weights
+from biasvar.engine.ridge_wide import SparseRidgeLearner, WideRidgeLearner
 from biasvar.engine.splits import Splits
-from biasvar.inputs import check_finite
-from biasvar.kernels.arrays import Bools, Floats, Ints
-from biasvar.kernels.ridge.cholesky import MAX_CONDITION, is_constant, solve_ridge
-from biasvar.kernels.ridge.dual import DualProblem
-from biasvar.kernels.ridge.iterative import needs_iteration
-from biasvar.kernels.ridge.leave_one_out import leave_one_out
-from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem, target_blocks
-from biasvar.kernels.ridge.reweighted import Reweighted
-from biasvar.kernels.scatter import Moments, quadratic_forms
-from biasvar.kernels.table import RemoteTable, as_table
-from biasvar.kernels.threads import single_blas_thread
+from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
+from biasvar.kernels.ridge.cholesky import MAX_CONDITION
+from biasvar.kernels.ridge.iterative import has_tiny_values, needs_iteration
+from biasvar.kernels.rows import set_sizes
+from biasvar.kernels.table import RemoteTable
 
-# All of a split's moments along a true null direction cancel to below this share.
-_NULL_SHARE = 1e-13
-# Iterating beats moments from this many columns for each system solved, this many rows for each
-# column, and this many splits.
-_ITERATED_COLUMNS, _ITERATED_ROWS_PER_COLUMN, _ITERATED_SPLITS = 100, 20, 16
-# Leave-one-out answers are held whole up to this many values.
-_MAX_LEFT_OUT_VALUES = 2**28
+_MIN_BLOCK_TARGETS = 128
+# Short splits take the dual form in tables of up to this many rows for each column. Least squares
+# gains the most, as its moments would be singular.
+_SQUARE_FOR_RIDGE, _SQUARE_FOR_LEAST_SQUARES = 2, 6
+# Moments of so few columns are solved at once, however short the table.
+_FEW_COLUMNS = 200
 
 
-def _left_out_answers(problem: RidgeProblem, alphas: Floats) -> Answers | None:
-    if problem.y.size * len(alphas) > _MAX_LEFT_OUT_VALUES:
-        return None
-    try:
-        _, predictions, solved = leave_one_out(problem, alphas, keep=True)
-    except NotFiniteError:
-        check_finite("X", problem.X)
-        return None
-    return Answers({"predict": predictions.swapaxes(1, 2)}, np.tile(solved, (len(alphas), 1)))
+class _SquareLearner(TallRidgeLearner):
+    """Hands the splits that train on no more rows than columns to a learner for wide tables."""
 
+    wide: WideRidgeLearner
 
-class RidgeLearner(MomentsLearner):
-    """Solves each split by Cholesky's method, and leaves ill-conditioned ones to real fits.
+    def _is_short(self, splits: Splits) -> Bools:
+        if splits.listed_train or self.data.weights is not None:
+            return np.count_nonzero(training_weights(self.data, splits), axis=1) <= self.n_columns
+        return splits.train_sizes <= self.n_columns
 
-    `cutoff` is the share of the largest singular value below which the model being imitated drops
-    the others. Where it would, the split is left to it.
-    """
-
-    def __init__(
-        self,
-        data: Dataset,
-        alphas: Floats,
-        fit_intercept: bool,
-        scaling: Scaling | None,
-        cutoff: float | None,
-    ) -> None:
-        super().__init__(data, len(alphas), fit_intercept, scaling)
-        self.alphas, self.cutoff = alphas, cutoff
-
-    @cached_property
-    def _problem(self) -> RidgeProblem:
-        is_centred = self.fit_intercept or self.scaling.centre
-        return RidgeProblem(self.data.matrix, self.data.targets, self.data.weights, is_centred)
-
-    @cached_property
-    def _null_directions(self) -> Floats:
-        """Exact dependencies among the columns, such as a full set of indicators."""
-        try:
-            return self._problem.factorisation.null_directions()
-        except NotFiniteError:
-            return np.empty((0, self.n_columns))
-
-    def _fill_null_directions(self, moments: Moments, scales: Floats, penalties: Floats) -> Floats:
-        """Return `solve_ridge`'s nulls: a least-norm solution has no part along them."""
-        p, directions = self.n_columns, self._null_directions
-        forms, terms = quadratic_forms(moments.scatter[:, :p, :p], directions[None])
-        # A held-out outlier can make columns look dependent when the training rows' are not.
-        directions = directions * (forms <= _NULL_SHARE * terms)[..., None] * scales[:, None] ** 2
-        lengths = np.sqrt(moments.scatter.diagonal(axis1=1, axis2=2)[:, None, :p] + penalties)
-        nulls = directions[:, None] / lengths[:, :, None]
-        return np.nan_to_num(nulls / np.linalg.norm(nulls, axis=3, keepdims=True))
-
-    def _clears_cutoff(self, moments: Moments, scales: Floats, conditions: Floats) -> Bools:
-        """Return where a bound on the singular values shows that none would be dropped."""
-        variances = moments.variance[:, : self.n_columns] / scales**2
-        varies = ~is_constant(moments)[:, : self.n_columns]
-        least = variances.min(axis=1, where=varies, initial=np.inf)
-        # The condition number is an estimate, hence the margin.
-        floor = 10 * (self.cutoff or 0.0) ** 2 * variances.sum(axis=1)
-        return least[:, None] / conditions >= floor[:, None]
-
-    def _penalties(self, moments: Moments, scales: Floats) -> Floats:
-        constant = is_constant(moments)[:, None, : self.n_columns]
-        return np.where(constant, np.inf, self.alphas[:, None] * scales[:, None] ** 2)
-
-    def _whole_table(self) -> tuple[Moments, Floats]:
-        """Return the moments and scales of all rows."""
-        moments, p = self._problem.moments, self.n_columns
-        return moments, standard_scales(moments, p) if self.scaling.scale else np.ones((1, p))
-
-    def solve(self, moments: Moments, scales: Floats) -> tuple[Floats, Bools]:
-        penalties = self._penalties(moments, scales)
-        coefs, conditions, _ = solve_ridge(moments.scatter, penalties)
-        # Looking for dependencies costs about one real fit.
-        n_failed = np.count_nonzero(conditions > MAX_CONDITION)
-        if n_failed > 1 and 0 < len(self._null_directions) < self.n_columns:
-            nulls = self._fill_null_directions(moments, scales, penalties)
-            coefs, conditions, _ = solve_ridge(moments.scatter, penalties, nulls)
-        solved = conditions <= MAX_CONDITION
-        if self.cutoff:
-            solved &= self._clears_cutoff(moments, scales, conditions)
-        return coefs, solved
-
-    @cached_property
-    def _preconditioner(self) -> Floats | None:
-        """The whole table's whitener, intercept last, if it leaves room for resamples to differ."""
-        try:
-            moments, scales = self._whole_table()
-        except NotFiniteError:
-            return None
-        solved = solve_ridge(moments.scatter, self._penalties(moments, scales), whiten=True)
-        conditions = 100 * solved.conditions
-        if conditions.item() <= MAX_CONDITION and self._clears_cutoff(moments, scales, conditions):
-            return linalg.block_diag(solved.whitener, moments.weight**-0.5)
-        return None
-
-    def _fit_by_iteration(self, splits: Splits, whitener: Floats) -> LinearFits | None:
-        data, centre = self.data, self._problem.centres[0]
-        rows = map(splits.train_rows, range(len(splits)))
-        weights = np.array([np.bincount(train, minlength=data.n_rows) for train in rows], float)
-        products = Reweighted(as_table(data.matrix), centre, weights * data.row_weights)
-        penalties = np.full((len(splits), self.n_columns + 1), self.alphas[0])
-        penalties[:, -1] = 0.0
-        if self.scaling.scale:
-            sums, squares = products.sums(), products.sums(power=2)
-            offsets = sums[:, :-1] / sums[:, -1:]
-            variances = squares[:, :-1] / sums[:, -1:] - offsets**2
-            penalties[:, :-1] *= scaler_divisors(sums[:, -1], centre + offsets, variances) ** 2
-        level = np.median(data.targets, axis=0)
-        sides = np.stack([products.sums(y) for y in (data.targets - level).T], axis=1)
-        fits = products.solve(sides, penalties, whitener)
-        if fits is None:
-            return None
-        centres, solved = np.tile(centre, (len(splits), 1)), np.ones((len(splits), 1), bool)
-        return LinearFits(centres, fits[:, None, :, :-1], level + fits[:, None, :, -1], solved)
-
-    def fit_splits(self, splits: Splits) -> LinearFits:
-        p, train = self.n_columns, splits.listed_train
-        is_broad = self.fit_intercept and p >= _ITERATED_COLUMNS * (1 + self.data.targets.shape[1])
-        is_broad &= not isinstance(self.data.matrix, RemoteTable)
-        if is_broad and train and len(splits) >= _ITERATED_SPLITS and self.n_models == 1:
-            is_tall = splits.train_sizes.min() >= max(
-                _ITERATED_ROWS_PER_COLUMN * p, splits.n_rows / 2
-            )
-            if is_tall and self._preconditioner is not None:
-                fits = self._fit_by_iteration(splits, self._preconditioner)
-                if fits is not None:
-                    return fits
-                self._preconditioner = None
-        return super().fit_splits(splits)
-
-    def _leverage_is_exact(self) -> bool:
-        if self.scaling.centre and not self.fit_intercept:
-            return False
-        # A scaler changes with each left-out row, which matters unless nothing is penalised.
-        if self.scaling.scale and self.alphas.any():
-            return False
-        if self.cutoff is None:
-            return True
-        # scikit-learn's own solvers are only accurate, and so only matched, where moments are.
-        return bool(self.solve(*self._whole_table())[1].all())
-
-    @single_blas_thread
-    @np.errstate(all="ignore")
-    def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
-        try:
-            is_exact = self._leverage_is_exact()
-        except NotFiniteError:
-            return None
-        return _left_out_answers(self._problem, self.alphas) if is_exact else None
-
-
-class DualRidgeLearner(Learner):
-    """For more columns than rows: one pass gives the inner products that every split needs.
-
-    Behind a scaler they differ between splits, and only the penalties share them.
-    """
-
-    route = "moments"
-    lists_training_rows = False
-
-    def __init__(
-        self, data: Dataset, alphas: Floats, fit_intercept: bool, scaling: Scaling | None
-    ) -> None:
-        check_moments_fit(data.n_rows, 6)
-        check_finite("X", data.matrix)
-        self.data, self.alphas, self.scaling = data, alphas, scaling
-        self._problem = RidgeProblem(data.matrix, data.targets, data.weights, fit_intercept)
-
-    def _dual(self, rows: Ints, weights: Floats) -> tuple[DualProblem, Floats | float]:
-        """Return the inner products as these training rows scale them, and a level to take off."""
-        if self.scaling is None:
-            return self._problem.dual, 0.0
-        X, y, total = self.data.matrix, self.data.targets, weights.sum(keepdims=True)
-        mean, scales = weights @ X[rows] / total, np.ones(1)
-        if self.scaling.scale:
-            scales = scaler_divisors(total, mean, weights @ (X[rows] - mean) ** 2 / total)[0]
-        if not (self._problem.fit_intercept or self.scaling.centre):
-            return DualProblem(X / scales, y, None), 0.0
-        # On centred columns, leaving out the intercept changes the level and no coefficient.
-        level = 0.0 if self._problem.fit_intercept else weights @ y[rows] / total
-        return DualProblem((X - mean) / scales, y, np.zeros_like(mean)), level
-
-    @single_blas_thread
-    @np.errstate(all="ignore")
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
-        data = self.data
-        predictions = np.empty((len(self.alphas), splits.test.offsets[-1], data.targets.shape[1]))
-        solved = np.zeros((len(self.alphas), len(splits)), bool)
-        for index in range(len(splits)):
-            counts = np.bincount(splits.train_rows(index), minlength=data.n_rows)
-            weights = data.row_weights * counts
-            rows, places = np.flatnonzero(weights), slice(*splits.test.offsets[index : index + 2])
-            if len(rows):
-                dual, unfitted = self._dual(rows, weights[rows])
-                duals, levels, solved[:, index] = dual.solve(rows, weights[rows], self.alphas)
-                test = splits.test_rows(index)
-                predictions[:, places] = dual.predict(rows, duals, levels - unfitted, test)
+        is_short = self._is_short(splits)
+        shape = self.n_models, splits.test.offsets[-1], self.data.targets.shape[1]
+        predictions, solved = np.empty(shape), np.empty((self.n_models, len(splits)), bool)
+        for chosen, predict in ((is_short, self.wide.predict), (~is_short, super().predict)):
+            if chosen.any():
+                part = predict(splits.select(np.flatnonzero(chosen)), responses, seeds[chosen])
+                predictions[:, chosen.repeat(set_sizes(splits.test))] = part.predictions["predict"]
+                solved[:, chosen] = part.solved
         return Answers({"predict": predictions}, solved)
 
-    @np.errstate(all="ignore")
-    def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
-        return None if self.scaling else _left_out_answers(self._problem, self.alphas)
+    def squared_errors(self, splits: Splits, with_train: bool) -> Floats | None:
+        return None if self._is_short(splits).any() else super().squared_errors(splits, with_train)
 
 
 class _BlockLearner(Learner):
-    """Joins the answers of one learner for each block of targets."""
+    """Joins one learner for each block of targets, as moments grow with their number squared."""
 
     route = "moments"
     lists_training_rows = False
@@ -264,7 +71,7 @@ class _BlockLearner(Learner):
         return self._joined([each.predict(splits, responses, seeds) for each in self._learners])
 
     def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
-        if self._n_values > _MAX_LEFT_OUT_VALUES:
+        if self._n_values > MAX_LEFT_OUT_VALUES:
             return None
         parts = [each.leave_one_out(responses, approximate) for each in self._learners]
         return None if None in parts else self._joined(list(filter(None, parts)))
@@ -281,26 +88,49 @@ def _is_penalty(alpha: Any) -> bool:
     return isinstance(alpha, numbers.Real) and 0 <= float(alpha) < np.inf
 
 
+def _direct_learner(
+    data: Dataset,
+    alphas: Floats,
+    fit_intercept: bool,
+    scaling: Scaling | None,
+    cutoff: float | None,
+) -> Learner | None:
+    (n, p), k = data.matrix.shape, data.targets.shape[1]
+    # The dual form cannot tell which singular values a large cutoff would drop.
+    has_dual = (cutoff or 0.0) ** 2 * MAX_CONDITION <= 1e-3
+    has_dual &= not isinstance(data.matrix, RemoteTable)
+    # A scaler leaves the dual form nothing to share between splits.
+    prefers_moments = scaling and alphas.all() and p <= max(2 * n, _FEW_COLUMNS)
+    if p > n and not prefers_moments:
+        return WideRidgeLearner(data, alphas, fit_intercept, scaling) if has_dual else None
+    if k > (step := max(2 * p, _MIN_BLOCK_TARGETS)):
+        blocks = (frozen(data.targets[:, start : start + step]) for start in range(0, k, step))
+        parts = (replace(data, X=data.matrix, y=y, targets=y) for y in blocks)
+        learners = (_direct_learner(part, alphas, fit_intercept, scaling, cutoff) for part in parts)
+        return _BlockLearner(list(filter(None, learners)), data.targets.size * len(alphas))
+    is_square = n <= p * (_SQUARE_FOR_RIDGE if alphas.all() else _SQUARE_FOR_LEAST_SQUARES)
+    if prefers_moments or not (is_square and has_dual) or (alphas.all() and p < _FEW_COLUMNS):
+        return TallRidgeLearner(data, alphas, fit_intercept, scaling, cutoff)
+    learner = _SquareLearner(data, alphas, fit_intercept, scaling, cutoff)
+    learner.wide = WideRidgeLearner(data, alphas, fit_intercept, scaling)
+    return learner
+
+
 def ridge_learner(
     models: Sequence[Any], data: Dataset, scaling: Scaling | None, cutoff: float | None = None
 ) -> Learner | None:
     """Return the learner for models with `fit_intercept` and perhaps `alpha`, if there is one."""
-    alphas = [getattr(model, "alpha", 0.0) for model in models]
-    fit_intercept, (n, p) = models[0].fit_intercept, data.matrix.shape
-    is_valid = all(map(_is_penalty, alphas)) and isinstance(fit_intercept, bool | np.bool_)
-    if not is_valid or data.classes is not None or needs_iteration(data.matrix):
+    given, fit_intercept = [getattr(m, "alpha", 0.0) for m in models], models[0].fit_intercept
+    is_valid = all(map(_is_penalty, given)) and isinstance(fit_intercept, bool | np.bool_)
+    if not is_valid or data.classes is not None:
         return None
     check_remote_shape(data)
-    blocks = target_blocks(data.targets, p)
-    if len(blocks) > 1:
-        parts = (replace(data, X=data.matrix, y=y, targets=y) for y in blocks)
-        learners = list(filter(None, (ridge_learner(models, d, scaling, cutoff) for d in parts)))
-        return _BlockLearner(learners, data.targets.size * len(models)) if learners else None
-    if p <= n or (scaling and min(alphas) > 0 and p <= max(2 * n, 200)):
-        return RidgeLearner(data, np.array(alphas, float), bool(fit_intercept), scaling, cutoff)
-    if cutoff and cutoff**2 * MAX_CONDITION > 1e-3:
+    alphas = np.array(given, float)
+    if not needs_iteration(data.matrix):
+        return _direct_learner(data, alphas, bool(fit_intercept), scaling, cutoff)
+    if scaling or (not alphas.all() and has_tiny_values(data.matrix)):
         return None
-    return DualRidgeLearner(data, np.array(alphas, float), bool(fit_intercept), scaling)
+    return SparseRidgeLearner(data, alphas, bool(fit_intercept))
 
 
 class ScikitLearnRidge:

@@ -3,7 +3,6 @@
 import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -62,24 +61,29 @@ class _LeastSquares(LinearRegressor):
     _accepts_dask = True
     fit_intercept: bool
 
-    def _solve(self, blocks: list[RidgeProblem], alphas: Floats, *, is_vector: bool) -> None:
-        """Fit each block of targets with one penalty, or with one for each target."""
-        n_targets, start = sum(block.y.shape[1] for block in blocks), 0
+    def _solve(self, problem: RidgeProblem, alphas: Floats, *, is_vector: bool) -> None:
+        """Fit with one penalty, or with one for each target."""
+        n_targets = problem.y.shape[1]
         if len(alphas) not in (1, n_targets):
             raise ValueError(f"alpha has {len(alphas)} values, but y has {n_targets} target(s).")
-        coef, intercept = np.empty((n_targets, blocks[0].n_columns)), np.empty(n_targets)
-        for block in blocks:
-            targets = slice(start, start := start + block.y.shape[1])
-            wanted = alphas if len(alphas) == 1 else alphas[targets]
-            for alpha in set(wanted.tolist()):
-                fit, own = block.fit(alpha), slice(None) if len(wanted) == 1 else wanted == alpha
-                coef[targets][own], intercept[targets][own] = fit.coef[own], fit.intercept[own]
-                if not fit.converged:
-                    warnings.warn(_NOT_CONVERGED, ConvergenceWarning, stacklevel=4)
+        coef, intercept = np.empty((n_targets, problem.n_columns)), np.empty(n_targets)
+        for alpha in set(alphas.tolist()):
+            targets = slice(None) if len(alphas) == 1 else np.flatnonzero(alphas == alpha)
+            coef[targets], intercept[targets], converged = problem.fit(alpha, targets)
+            if not converged:
+                warnings.warn(_NOT_CONVERGED, ConvergenceWarning, stacklevel=4)
         self._set_fit(coef, intercept, is_vector=is_vector)
 
 
-class LinearRegression(_LeastSquares):
+class _FixedPenalty(_LeastSquares):
+    @classmethod
+    def _learner(
+        cls, models: Sequence[Self], data: Dataset, scaling: Scaling | None
+    ) -> Learner | None:
+        return ridge_learner(models, data, scaling)
+
+
+class LinearRegression(_FixedPenalty):
     """Least squares, with the least-norm solution when columns are dependent.
 
     `fit_intercept` says whether to fit one. X is never changed, whatever `copy_X` is.
@@ -93,17 +97,11 @@ class LinearRegression(_LeastSquares):
         """Fit one or more targets. A whole-number weight equals repeating its row."""
         data = self._dataset(X, y, sample_weight, finite=False)
         with ridge_problem(data, self.fit_intercept, direct=False) as problem:
-            self._solve(problem.by_targets(), np.zeros(1), is_vector=np.asarray(y).ndim == 1)
+            self._solve(problem, np.zeros(1), is_vector=np.asarray(y).ndim == 1)
         return self
 
-    @classmethod
-    def _learner(
-        cls, models: Sequence[Self], data: Dataset, scaling: Scaling | None
-    ) -> Learner | None:
-        return ridge_learner(models, data, scaling)
 
-
-class Ridge(_LeastSquares):
+class Ridge(_FixedPenalty):
     """Minimises Σ w (y - prediction)² + alpha ‖coef‖². The intercept is not penalised.
 
     `alpha` is a number, or one for each target; 0 gives least squares. `fit_intercept` says whether
@@ -124,14 +122,8 @@ class Ridge(_LeastSquares):
         alphas = _penalties("alpha", self.alpha)
         data = self._dataset(X, y, sample_weight, finite=False)
         with ridge_problem(data, self.fit_intercept, direct=False) as problem:
-            self._solve(problem.by_targets(), alphas, is_vector=data.y.ndim == 1)
+            self._solve(problem, alphas, is_vector=data.y.ndim == 1)
         return self
-
-    @classmethod
-    def _learner(
-        cls, models: Sequence[Self], data: Dataset, scaling: Scaling | None
-    ) -> Learner | None:
-        return ridge_learner(models, data, scaling)
 
 
 class _Echo(RegressorMixin, BaseEstimator):
@@ -172,13 +164,12 @@ class RidgeCV(_LeastSquares):
         alphas = _penalties("alphas", self.alphas)
         data = self._dataset(X, y, sample_weight, finite=self.cv is not None)
         with ridge_problem(data, self.fit_intercept, direct=self.cv is None) as problem:
-            blocks = problem.by_targets()
             if self.cv is None:
-                scores = self._left_out_scores(data, blocks, alphas)
+                scores = self._left_out_scores(data, problem, alphas)
             else:
                 scores = self._fold_scores(data, alphas)
             self._choose(alphas, scores)
-            self._solve(blocks, np.atleast_1d(self.alpha_), is_vector=data.y.ndim == 1)
+            self._solve(problem, np.atleast_1d(self.alpha_), is_vector=data.y.ndim == 1)
         return self
 
     def _choose(self, alphas: Floats, scores: Floats) -> None:
@@ -201,12 +192,11 @@ class RidgeCV(_LeastSquares):
         return (scores[counted].sum(axis=0) / counted.sum())[:, None]
 
     def _left_out(
-        self, data: Dataset, block: RidgeProblem, alphas: Floats, keep: bool
+        self, data: Dataset, problem: RidgeProblem, alphas: Floats, keep: bool
     ) -> tuple[Floats, Floats]:
-        """Return one block's `LeaveOneOut` errors and predictions, with every row solved."""
-        errors, predictions, solved = leave_one_out(block, alphas, keep=keep)
+        """Return the `LeaveOneOut` errors and predictions, with every row solved."""
+        errors, predictions, solved = leave_one_out(problem, alphas, keep=keep)
         if not solved.all():
-            data = replace(data, y=block.y, targets=block.y)
             models = [Ridge(alpha, fit_intercept=self.fit_intercept) for alpha in alphas]
             plan = leave_out_each(frozen(np.flatnonzero(~solved), np.int64), data.n_rows)
             for outcome in Resampler(models, data).outcomes(plan, ["predict"]):
@@ -217,14 +207,11 @@ class RidgeCV(_LeastSquares):
                     predictions[:, :, rows] = refitted
         return errors, predictions
 
-    def _left_out_scores(self, data: Dataset, blocks: list[RidgeProblem], alphas: Floats) -> Floats:
+    def _left_out_scores(self, data: Dataset, problem: RidgeProblem, alphas: Floats) -> Floats:
         if np.count_nonzero(data.row_weights) < 2:
             raise ValueError("Leave-one-out needs 2 or more rows of weight above 0, not 1 sample.")
         keep = self.store_cv_results or self.scoring is not None
-        parts = [self._left_out(data, block, alphas, keep) for block in blocks]
-        errors, predictions = (
-            parts[0] if len(parts) == 1 else map(np.hstack, zip(*parts, strict=True))
-        )
+        errors, predictions = self._left_out(data, problem, alphas, keep)
         if self.store_cv_results:
             squares = (predictions - data.targets.T) ** 2 * data.row_weights
             kept = (squares if self.scoring is None else predictions).T

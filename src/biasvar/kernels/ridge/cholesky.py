@@ -17,18 +17,19 @@ MAX_CONDITION = 1e6
 # A spread below this share of a column's mean is rounding noise.
 ROUNDING = 1e-15
 
-_NO_NULLS = np.empty((0, 0, 0, 0))
+NO_NULLS = frozen(np.empty((0, 0, 0, 0)))
 
 
 class Solved(NamedTuple):
     coefs: Floats  # Sets × fits × targets × columns.
     conditions: Floats  # Sets × fits; infinite where the system is singular or not finite.
-    whitener: Floats  # On request, for a single system A: the lower triangular T with TᵀT = A⁻¹.
+    whiteners: Floats  # On request, for each system A: the lower triangular T with TᵀT = A⁻¹.
 
 
 @helper
-def _solve_task(task: int, scatters: Floats, penalties: Floats, nulls: Floats, out: Solved) -> None:
-    coefs, conditions, whitener = out
+def solve_one(task: int, scatters: Floats, penalties: Floats, nulls: Floats, out: Solved) -> None:
+    """Solve one fit of one set. Its `out.coefs` hold the right-hand sides on entry."""
+    coefs, conditions, whiteners = out
     n_fits, n_targets, p = coefs.shape[1:]
     index, fit = task // n_fits, task % n_fits
     scatter, penalty, coef = scatters[index], penalties[index, fit], coefs[index, fit]
@@ -42,8 +43,9 @@ def _solve_task(task: int, scatters: Floats, penalties: Floats, nulls: Floats, o
         for j in range(i):
             work[i, j] = scatter[i, j] * units[i] * units[j]
         work[i, i] = 1.0
-        for target in range(n_targets):
-            coef[target, i] = scatter[p + target, i] * units[i]
+    for target in range(n_targets):
+        for i in range(p):
+            coef[target, i] *= units[i]
     if nulls.size:
         fortran("dsyrk", ("U", "N", p, nulls.shape[2], 1.0, nulls[index, fit], p, 1.0, work, p))
     for i in range(p):
@@ -66,34 +68,51 @@ def _solve_task(task: int, scatters: Floats, penalties: Floats, nulls: Floats, o
     for target in range(n_targets):
         for i in range(p):
             coef[target, i] *= units[i]
-    if whitener.size:
+    if whiteners.size:
         fortran("dtrtri", ("U", "N", p, work, p, integers))
         for i in range(p):
             for j in range(i + 1):
-                whitener[i, j] = work[i, j] * units[j]
+                whiteners[index, fit, i, j] = work[i, j] * units[j]
 
 
 @kernel
 def solve_all(team: Team, scatters: Floats, penalties: Floats, nulls: Floats, out: Solved) -> None:
-    for_each(team, _solve_task, out.conditions.size, (scatters, penalties, nulls, out))
+    for_each(team, solve_one, out.conditions.size, (scatters, penalties, nulls, out))
 
 
 def solve_ridge(
-    scatters: Floats, penalties: Floats, nulls: Floats = _NO_NULLS, *, whiten: bool = False
+    scatters: Floats,
+    penalties: Floats,
+    nulls: Floats = NO_NULLS,
+    *,
+    sides: Floats | None = None,
+    whiten: bool = False,
 ) -> Solved:
     """Solve (XᵀX + diag(penalty)) coef = Xᵀy for each set's scatter of (x, y) and each penalty.
 
     `penalties` is sets × fits × columns; an infinite one, or a zero diagonal, drops its column.
-    `nulls[set, fit]` holds rows that are orthogonal to the solution, after scaling to a unit
-    diagonal. They leave it unchanged, and make a singular system regular.
+    `nulls` come from `null_rows`. `sides`, as targets × columns, stand in for the scatters' Xᵀy.
     """
     n_sets, n_fits, p = penalties.shape
-    coefs = np.empty((n_sets, n_fits, scatters.shape[1] - p, p))
-    conditions = np.empty((n_sets, n_fits))
-    out = Solved(coefs, conditions, np.zeros((p, p) if whiten else (0, 0)))
-    seconds = conditions.size * (5e-6 + p * p * (p + 400) * 1.5e-11)
+    sides = scatters[:, None, p:, :p] if sides is None else sides
+    coefs, conditions = np.empty((n_sets, n_fits, sides.shape[-2], p)), np.empty((n_sets, n_fits))
+    coefs[:] = sides
+    out = Solved(coefs, conditions, np.zeros((n_sets, n_fits, p * whiten, p)))
+    seconds = conditions.size * (5e-6 + p * p * (p + 400) * 1.5e-11) + coefs.size * p * 6e-11
     run(solve_all, frozen(scatters), frozen(penalties), frozen(nulls), out, seconds=seconds)
     return out
+
+
+def null_rows(scatters: Floats, penalties: Floats, directions: Floats) -> Floats:
+    """Return rows that leave each solution unchanged, and make a singular system regular.
+
+    `directions[set]` are orthogonal to that set's solutions. They come back scaled as its systems
+    are, to a unit diagonal.
+    """
+    diagonals = scatters.diagonal(axis1=1, axis2=2)[:, None, : penalties.shape[2]]
+    nulls = directions[:, None] / np.sqrt(diagonals + penalties)[:, :, None]
+    nulls /= np.sqrt(np.vecdot(nulls, nulls))[..., None]
+    return np.where(np.isfinite(nulls), nulls, 0.0)
 
 
 def is_constant(moments: Moments) -> Bools:

@@ -1,116 +1,168 @@
-"""Ridge with more columns than rows, through the rows' inner products."""
+"""Ridge with more columns than rows, from the rows' inner products K."""
 
-from typing import Any
+import math
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
-from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
+from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.compiling import helper, kernel
-from biasvar.kernels.native import fortran
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.ridge.cholesky import MAX_CONDITION, solve_ridge
-from biasvar.kernels.table import BLOCK_ROWS, Table, as_table, pack_rows
+from biasvar.kernels.ridge.cholesky import MAX_CONDITION, Solved, solve_one, solve_ridge
+from biasvar.kernels.scatter import SMALLEST_VARIANCE
 from biasvar.kernels.threads import run
 
-_PARTS = 2
+# An eigendecomposition costs as much as inverting for this many penalties.
+_FEW_PENALTIES = 10
 
 
-@helper
-def _sum_products(part: int, columns: Table, centre: Floats, sums: Floats) -> None:
-    n, p = columns.n_columns, columns.n_rows
-    block, zeros = np.empty((BLOCK_ROWS, n)), np.zeros(n)
-    stop = (part + 1) * p // len(sums)
-    for start in range(part * p // len(sums), stop, BLOCK_ROWS):
-        count = min(BLOCK_ROWS, stop - start)
-        pack_rows(columns, np.arange(start, start + count), zeros, block)
-        for j in range(count):
-            for i in range(n):
-                block[j, i] -= centre[start + j]
-        fortran("dsyrk", ("U", "N", n, count, 1.0, block, n, 1.0, sums[part], n))
+class DualFits(NamedTuple):
+    """Predictions are level + Σ dual × K(row, x)."""
+
+    duals: Floats  # Sets × fits × targets × rows.
+    levels: Floats  # Sets × fits × targets.
+    conditions: Floats  # Sets × fits, counting the digits that centring K cancels.
 
 
 @kernel
-def _sum_all_products(team: Team, columns: Table, centre: Floats, sums: Floats) -> None:
-    for_each(team, _sum_products, len(sums), (columns, centre, sums))
+def _centred_system(
+    products: Floats, rows: Ints, weights: Floats, has_intercept: bool
+) -> tuple[Floats, Floats, float]:
+    """Return these rows' √w K √w (as one set), K's row means, and the factor that is cancelled.
+
+    With an intercept K is centred, which makes √w a null direction. Filling that in leaves
+    solutions as they are.
+    """
+    n, total = len(rows), weights.sum()
+    system, means, roots = np.empty((1, n, n)), np.empty(n), np.empty(n)
+    before, taken = 0.0, 0.0
+    for i in range(n):
+        mean = 0.0
+        for j in range(n):
+            system[0, i, j] = products[np.uint64(rows[i]), np.uint64(rows[j])]
+        for j in range(n if has_intercept else 0):
+            mean += weights[j] * system[0, i, j]
+        means[i], roots[i] = mean / total, math.sqrt(weights[i])
+        before += weights[i] * system[0, i, i]
+        taken += weights[i] * means[i]
+    after = before - taken
+    filling = (taken + after / max(n - 1, 1) * has_intercept) / total
+    for i in range(n):
+        for j in range(i + 1):
+            system[0, i, j] = (
+                (system[0, i, j] - means[i] - means[j] + filling) * roots[i] * roots[j]
+            )
+    return system, means, before / after if after > SMALLEST_VARIANCE * total else math.inf
 
 
-class DualProblem:
-    """Fits on any rows of one wide table, from a single pass over it."""
+@helper
+def _fit_set(
+    index: int,
+    products: Floats,
+    y: Floats,
+    row_weights: Floats,
+    alphas: Floats,
+    has_intercept: bool,
+    out: DualFits,
+) -> None:
+    n, total = 0, 0.0
+    rows, weights = np.empty(len(y), np.int64), np.empty(len(y))
+    for row in range(len(y)):
+        rows[n], weights[n] = row, row_weights[index, row]
+        total += weights[n]
+        n += weights[n] > 0.0
+    if n == 0:
+        return
+    own = products[index % len(products)]
+    system, means, cancelled = _centred_system(own, rows[:n], weights[:n], has_intercept)
+    n_fits, n_targets = len(alphas), y.shape[1]
+    penalties, level = np.empty((1, n_fits, n)), np.zeros(n_targets)
+    nothing = np.empty((0, 0, 0, 0))
+    solved = Solved(np.empty((1, n_fits, n_targets, n)), np.empty((1, n_fits)), nothing)
+    for i in range(n if has_intercept else 0):
+        for target in range(n_targets):
+            level[target] += weights[i] / total * y[rows[i], target]
+    for fit in range(n_fits):
+        duals, is_regular = solved.coefs[0, fit], True
+        for i in range(n):
+            penalties[0, fit, i] = alphas[fit]
+            is_regular &= system[0, i, i] + alphas[fit] > 0.0
+            for target in range(n_targets):
+                duals[target, i] = (y[rows[i], target] - level[target]) * math.sqrt(weights[i])
+        solve_one(fit, system, penalties, nothing, solved)
+        if is_regular:
+            out.conditions[index, fit] = solved.conditions[0, fit] * cancelled
+        for target in range(n_targets):
+            excess, shift = 0.0, 0.0
+            for i in range(n):
+                duals[target, i] *= math.sqrt(weights[i])
+                excess += duals[target, i] * has_intercept
+            for i in range(n):
+                dual = duals[target, i] - excess / total * weights[i]
+                out.duals[index, fit, target, rows[i]] = dual
+                shift += dual * means[i]
+            out.levels[index, fit, target] = level[target] - shift
 
-    def __init__(self, X: Any, y: Floats, centre: Floats | None) -> None:
-        """`centre` is any point near the rows, or None for a model with no intercept."""
-        n, p = X.shape
-        self._y, self._has_intercept = y, centre is not None
-        if sparse.issparse(X):
-            self._products = (X @ X.T).toarray()
-            return
-        sums, shift = np.zeros((_PARTS, n, n)), frozen(np.zeros(p) if centre is None else centre)
-        run(_sum_all_products, as_table(X.T), shift, sums, seconds=n * n * p * 3e-11)
-        lower = sums.sum(axis=0)
-        self._products = lower + np.tril(lower, -1).T
 
-    def _system(self, rows: Ints, weights: Floats) -> tuple[Floats, Floats, Floats, float]:
-        """Return √w K √w with √w y under it, y's level, K's row means, and the digits cancelled.
+@kernel
+def _fit_sets(
+    team: Team,
+    products: Floats,
+    y: Floats,
+    weights: Floats,
+    alphas: Floats,
+    has_intercept: bool,
+    out: DualFits,
+) -> None:
+    for_each(team, _fit_set, len(weights), (products, y, weights, alphas, has_intercept, out))
 
-        With an intercept K is centred, which makes √w a null direction. Filling that in leaves
-        solutions as they are.
-        """
-        n, root = len(rows), np.sqrt(weights)
-        system = np.zeros((n + self._y.shape[1],) * 2)
-        products = system[:n, :n]
-        products[:] = self._products[rows].take(rows, axis=1)
-        shares = weights / weights.sum() * self._has_intercept
-        level, means, before = (
-            shares @ self._y[rows],
-            products @ shares,
-            weights @ products.diagonal(),
-        )
-        after = before - weights @ means
-        filling = after / max(n - 1, 1) / weights.sum() * self._has_intercept
-        products -= means[:, None]
-        products -= means - shares @ means - filling
-        if (weights != 1).any():
-            products *= root * root[:, None]
-        system[n:, :n] = (self._y[rows] - level).T * root
-        return system, level, means, before / after if after > 0 else np.inf
 
-    def solve(self, rows: Ints, weights: Floats, alphas: Floats) -> tuple[Floats, Floats, Bools]:
-        """Fit on distinct rows of positive weight, so that y = level + Σ dual K(row, x).
+def fit_duals(
+    products: Floats, y: Floats, weights: Floats, alphas: Floats, has_intercept: bool
+) -> DualFits:
+    """Fit each set of row weights with each penalty. The sets share one K, or each has its own."""
+    (n, k), shape = y.shape, (len(weights), len(alphas))
+    out = DualFits(np.zeros((*shape, k, n)), np.zeros((*shape, k)), np.full(shape, np.inf))
+    seconds = out.conditions.size * (5e-6 + n * n * (n + 400 + 4 * k) * 1.5e-11)
+    inputs = map(frozen, (products, y, weights, alphas))
+    run(_fit_sets, *inputs, bool(has_intercept), out, seconds=seconds)
+    return out
 
-        Return the duals (fits × targets × rows), the levels, and which fits are accurate.
-        """
-        system, level, means, cancelled = self._system(rows, weights)
-        solved = solve_ridge(system[None], np.repeat(alphas, len(rows)).reshape(1, -1, len(rows)))
-        duals = solved.coefs[0] * np.sqrt(weights)
-        if self._has_intercept:
-            duals -= duals.sum(axis=2, keepdims=True) * (weights / weights.sum())
-        is_regular = (system.diagonal()[: len(rows)] + alphas[:, None] > 0).all(axis=1)
-        accurate = is_regular & (solved.conditions[0] * cancelled <= MAX_CONDITION)
-        return duals, level - duals @ means, accurate
 
-    def predict(self, rows: Ints, duals: Floats, levels: Floats, test: Ints) -> Floats:
-        """Return fits × test rows × targets."""
-        return (duals @ self._products[test].take(rows, axis=1).T + levels[..., None]).swapaxes(
-            1, 2
-        )
+def _inverted(system: Floats, sides: Floats, alphas: Floats) -> tuple[Floats, Floats, float]:
+    """Return G × sides and G's diagonal for each G = (system + αI)⁻¹, and the worst condition."""
+    n = len(system)
+    if len(alphas) <= _FEW_PENALTIES:
+        penalties = np.repeat(alphas, n).reshape(1, -1, n)
+        pulls, conditions, roots = solve_ridge(system[None], penalties, sides=sides, whiten=True)
+        is_regular = system.diagonal().min() + alphas.min() > 0
+        if is_regular and conditions.max() <= MAX_CONDITION:
+            return pulls[0], np.einsum("fij,fij->fj", roots[0], roots[0]), conditions.max()
+    values, vectors = linalg.eigh(system, driver="evd", check_finite=False)
+    gains, least = 1.0 / (values + alphas[:, None]), values[0] + alphas.min()
+    pulls = (gains[:, None] * (sides @ vectors)).reshape(-1, n) @ vectors.T
+    condition = (values[-1] + alphas.min()) / least if least > 0 else np.inf
+    return pulls.reshape(len(alphas), -1, n), gains @ (vectors**2).T, condition
 
-    def leave_one_out(self, weights: Floats, alphas: Floats) -> Floats | None:
-        """Return fits × targets × rows of left-out predictions, or None if they would be inexact.
 
-        A residual is (G y)ᵢ / Gᵢᵢ for G = (K + αI)⁻¹, so nothing cancels even at leverage 1.
-        """
-        n = len(weights)
-        system, _, _, cancelled = self._system(np.arange(n), weights)
-        if not (weights.all() and np.isfinite(cancelled)):
-            return None
-        values, vectors = linalg.eigh(system[:n, :n], driver="evd", check_finite=False)
-        if not (values[-1] + alphas.min()) * cancelled < (values[0] + alphas.min()) * MAX_CONDITION:
-            return None
-        gains = 1.0 / (values + alphas[:, None])
-        diagonals = gains @ (vectors**2).T
-        if self._has_intercept:
-            diagonals -= weights / weights.sum() / (values.mean() + alphas[:, None])
-        pulls = (gains[:, None] * (system[n:, :n] @ vectors)).reshape(-1, n) @ vectors.T
-        scales = (diagonals * np.sqrt(weights))[:, None]
-        return self._y.T - pulls.reshape(len(alphas), -1, n) / scales
+def leave_duals_out(
+    products: Floats, y: Floats, weights: Floats, alphas: Floats, has_intercept: bool
+) -> Floats | None:
+    """Return fits × targets × rows of left-out predictions, or None if they would be inexact.
+
+    A residual is (G y)ᵢ / Gᵢᵢ for G = (K + αI)⁻¹, so nothing cancels even at leverage 1.
+    """
+    if not weights.all():
+        return None
+    rows, roots, shares = np.arange(len(y)), np.sqrt(weights), weights / weights.sum()
+    system, _, cancelled = _centred_system(frozen(products), rows, weights.copy(), has_intercept)
+    if not cancelled <= MAX_CONDITION:
+        return None
+    level = shares @ y * has_intercept
+    pulls, diagonals, condition = _inverted(system[0], (y - level).T * roots, alphas)
+    if not condition * cancelled <= MAX_CONDITION:
+        return None
+    if has_intercept:  # Take out the filled direction, whose eigenvalue is the others' mean.
+        diagonals -= shares / (system[0].diagonal().mean() + alphas[:, None])
+    return y.T - pulls / (diagonals * roots)[:, None]

@@ -10,15 +10,22 @@ from scipy import linalg, sparse
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION
 from biasvar.kernels.ridge.compensated import product_of
+from biasvar.kernels.ridge.dual import leave_duals_out
 from biasvar.kernels.ridge.leverage import LeftOut, Smoother, leave_rows_out
 from biasvar.kernels.ridge.orthogonal import Whitener
 from biasvar.kernels.ridge.problem import RidgeProblem
-from biasvar.kernels.table import as_table
+from biasvar.kernels.table import RemoteTable, as_table
 from biasvar.kernels.threads import single_blas_thread
 
 # Dividing by 1 - h magnifies rounding, so rows with less slack than this range are refitted. The
 # limit grows with the condition number.
 _MIN_SLACK, _MAX_SLACK = 1e-5, 0.2
+# Beyond this many such rows, better coordinates for the whole table cost less than their refits.
+_FEW_REFITS = 16
+# With at most this many rows for each column, leverages are near 1 and the dual form is better.
+_NEARLY_SQUARE = 1.25
+# Coefficients that one pass holds, for all its penalties and targets.
+_MAX_BAND_VALUES = 2**24
 
 
 class LeaveOneOut(NamedTuple):
@@ -48,7 +55,7 @@ def _straightened(
     if sparse.issparse(problem.X):
         message = "X is nearly singular, so exact leverages need a dense copy of it."
         warnings.warn(message, sparse.SparseEfficiencyWarning, stacklevel=2)
-    Z = product_of(as_table(problem.X), problem.centres[0], whitener.basis.T)
+    Z = product_of(as_table(problem.X), problem.centre, whitener.basis.T)
     straight = RidgeProblem(Z, problem.y, problem.weights, problem.fit_intercept)
     rank = Z.shape[1]
     system = straight.moments.scatter[0, :rank, :rank] + alpha * whitener.basis @ whitener.basis.T
@@ -57,7 +64,14 @@ def _straightened(
     return straight, basis, basis @ whitener.basis
 
 
-def _bands(problem: RidgeProblem, alphas: Floats) -> Iterator[_Band]:
+def _rotation_pays(problem: RidgeProblem, n_penalties: int) -> bool:
+    """Compare an eigendecomposition and a full product with a triangular one for each penalty."""
+    n, p = problem.n_rows, problem.n_columns
+    each = p * (p + 60) * (n + 6 * p) + 1e7  # In multiply-adds, with each pass's fixed cost.
+    return (n_penalties - 1) * each > p * p * (n + 40 * p + 4000)
+
+
+def _bands(problem: RidgeProblem, alphas: Floats, *, straighten: bool = False) -> Iterator[_Band]:
     """Whiten at the least penalty, then rotate so that greater ones only add to the diagonal."""
     pending = alphas.argsort(kind="stable")
     while len(pending):
@@ -65,24 +79,27 @@ def _bands(problem: RidgeProblem, alphas: Floats) -> Iterator[_Band]:
         whitener = problem.whitener(least, MAX_CONDITION)
         table, (basis, condition, is_triangular) = problem, whitener
         in_columns = basis
-        if problem.is_wide or condition**2 > MAX_CONDITION:
+        if straighten or problem.is_wide or condition**2 > MAX_CONDITION:
             table, basis, in_columns = _straightened(problem, whitener, least)
             condition = 1.0
         extras, values = alphas[pending] - least, np.zeros(len(basis))
+        extras = extras[: max(1, _MAX_BAND_VALUES // (problem.y.shape[1] * len(basis)))]
+        if table is problem and is_triangular and not _rotation_pays(problem, len(extras)):
+            extras = extras[:1]
         if extras.any():
-            values, vectors = linalg.eigh(in_columns @ in_columns.T, driver="evd")
+            penalty = in_columns @ in_columns.T
+            values, vectors = linalg.eigh(penalty, driver="evd", check_finite=False)
             basis, is_triangular = vectors.T @ basis, False
             extras = extras[extras * values[-1] <= MAX_CONDITION]
         gains = 1.0 / (1.0 + extras[:, None] * np.maximum(values, 0.0))
-        p = table.n_columns
-        coefs = gains[:, None] * (table.moments.scatter[0, p:, :p] @ basis.T)
+        coefs = gains[:, None] * (table.sides @ basis.T)
         smoother = Smoother(
-            table.centres[0],
+            table.centre,
             basis,
             is_triangular,
             gains,
             problem.fit_intercept / problem.total_weight,
-            table.centres[1],
+            table.level,
             coefs.reshape(-1, len(basis)),
         )
         min_slack = min(max(condition**2 / MAX_CONDITION, _MIN_SLACK), _MAX_SLACK)
@@ -105,28 +122,48 @@ def leverages(problem: RidgeProblem, alpha: float) -> Floats:
 
 def _has_ordinary_target(problem: RidgeProblem) -> Bools:
     """Return False for a target so far out that removing it from a fit would cancel digits."""
-    gaps = problem.y - problem.centres[1]
-    squares = (gaps * np.sqrt(problem.weights[:, None]) if len(problem.weights) else gaps) ** 2
-    return (squares <= 0.9 * squares.sum(axis=0)).all(axis=1)
+    squares = problem.y - problem.level
+    if len(problem.weights):
+        squares *= np.sqrt(problem.weights[:, None])
+    squares *= squares
+    return (squares <= 0.9 * np.einsum("ij->j", squares)).all(axis=1)
+
+
+def _by_duals(problem: RidgeProblem, alphas: Floats, solved: Bools) -> LeaveOneOut | None:
+    products, weights = problem.row_products.products[0], problem.row_weights
+    predictions = leave_duals_out(products, problem.y, weights, alphas, problem.fit_intercept)
+    if predictions is None:
+        return None
+    return LeaveOneOut((predictions - problem.y.T) ** 2 @ (weights * solved), predictions, solved)
+
+
+def _by_leverages(
+    problem: RidgeProblem, alphas: Floats, solved: Bools, keep: bool, straighten: bool
+) -> LeaveOneOut:
+    n, k = problem.y.shape
+    errors, predictions = np.empty((len(alphas), k)), np.empty((len(alphas), k, n * keep))
+    for number, band in enumerate(_bands(problem, alphas, straighten=straighten)):
+        # The first band has the greatest leverages, so it alone decides which rows are solved.
+        out = _run_band(band, solved, -np.inf if number else band.min_slack, keep)
+        n_lost = np.count_nonzero(solved) - np.count_nonzero(out.solved)
+        if n_lost > _FEW_REFITS and band.min_slack > _MIN_SLACK:
+            return _by_leverages(problem, alphas, solved, keep, True)
+        solved, kept = out.solved, out.predictions.reshape(len(band.fits), k, -1)
+        errors[band.fits] = out.errors.sum(axis=0).reshape(-1, k)
+        if len(band.fits) == len(alphas) and (band.fits[1:] > band.fits[:-1]).all():
+            predictions = kept
+        else:
+            predictions[band.fits] = kept
+    return LeaveOneOut(errors, predictions, solved)
 
 
 @single_blas_thread
 def leave_one_out(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> LeaveOneOut:
     """Leave each row out in turn, for every penalty. `keep` asks for the predictions."""
-    (n, k), solved = problem.y.shape, _has_ordinary_target(problem)
-    if problem.is_wide:
-        predictions = problem.dual.leave_one_out(problem.row_weights, alphas)
-        if predictions is not None:
-            errors = (predictions - problem.y.T) ** 2 @ (problem.row_weights * solved)
-            return LeaveOneOut(errors, predictions, solved)
-    errors, predictions = np.empty((len(alphas), k)), np.empty((len(alphas), k, n * keep))
-    for number, band in enumerate(_bands(problem, alphas)):
-        # The first band has the greatest leverages, so it alone decides which rows are solved.
-        out = _run_band(band, solved, -np.inf if number else band.min_slack, keep)
-        solved, kept = out.solved, out.predictions.reshape(len(band.fits), k, -1)
-        errors[band.fits] = out.errors.sum(axis=0).reshape(-1, k)
-        if np.array_equal(band.fits, np.arange(len(alphas))):
-            predictions = kept
-        else:
-            predictions[band.fits] = kept
-    return LeaveOneOut(errors, predictions, solved)
+    solved, is_local = _has_ordinary_target(problem), not isinstance(problem.X, RemoteTable)
+    is_square = is_local and problem.n_rows <= _NEARLY_SQUARE * problem.n_columns
+    if (problem.is_wide or (is_square and alphas.all())) and (
+        found := _by_duals(problem, alphas, solved)
+    ):
+        return found
+    return _by_leverages(problem, alphas, solved, keep, False)

@@ -12,7 +12,9 @@ from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.table import BLOCK_ROWS, AnyTable, Table, pack_rows
 from biasvar.kernels.threads import run
 
-TASK_ROWS = 4 * BLOCK_ROWS
+_TASK_ROWS, _MIN_TASK_ROWS, _FEW_TASKS = 4 * BLOCK_ROWS, 64, 8
+# Rows are taken in shorter blocks where their predictions would be more values than this.
+_BLOCK_VALUES = 2**16
 
 
 class Smoother(NamedTuple):
@@ -42,14 +44,15 @@ def _leave_out_task(
 ) -> None:
     (rank, p), n_fits, n_targets = fit.basis.shape, len(fit.gains), len(fit.levels)
     n_outputs = n_fits * n_targets
-    block = np.empty((BLOCK_ROWS, p))
-    z = block if fit.is_triangular else np.empty((BLOCK_ROWS, rank))
-    fitted = np.empty((n_outputs + 2, BLOCK_ROWS))
-    spread = np.empty((n_fits, BLOCK_ROWS))
+    step = min(max(_BLOCK_VALUES // (n_outputs + 1), 32), BLOCK_ROWS)
+    block = np.empty((step, p))
+    z = block if fit.is_triangular else np.empty((step, rank))
+    fitted, spread = np.empty((n_outputs + 2, step)), np.empty((n_fits, step))
     w, counted = fitted[n_outputs], fitted[n_outputs + 1]
-    rows: Ints = np.empty(BLOCK_ROWS, np.int64)
-    for start in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, X.n_rows), BLOCK_ROWS):
-        count = min(BLOCK_ROWS, X.n_rows - start)
+    rows: Ints = np.empty(step, np.int64)
+    stop = (task + 1) * X.n_rows // len(out.errors)
+    for start in range(task * X.n_rows // len(out.errors), stop, step):
+        count = min(step, stop - start)
         for i in range(count):
             rows[i], w[i] = start + i, weights[start + i] if len(weights) else 1.0
         pack_rows(X, rows[:count], fit.centre, block)
@@ -57,11 +60,11 @@ def _leave_out_task(
             fortran("dtrmm", ("L", "U", "T", "N", p, count, 1.0, fit.basis, p, z, p))
         else:
             dot_rows(block[:count], fit.basis, 0.0, z, rank)
-        dot_rows(fit.coefs, z[:count], 0.0, fitted, BLOCK_ROWS)
+        dot_rows(fit.coefs, z[:count], 0.0, fitted, step)
         for i in range(count):
             for j in range(rank):
                 z[i, j] *= z[i, j]
-        dot_rows(fit.gains, z[:count], 0.0, spread, BLOCK_ROWS)
+        dot_rows(fit.gains, z[:count], 0.0, spread, step)
 
         # The first fit has the least penalty, and so the greatest leverage.
         for i in range(count):
@@ -106,7 +109,8 @@ def leave_rows_out(
 ) -> LeftOut:
     """Leave out each row. It stays `solved` if 1 - h > min_slack. `keep` asks for its values."""
     n, (rank, p), outputs = X.n_rows, fit.basis.shape, len(fit.coefs)
-    errors = np.zeros((-(-n // TASK_ROWS), outputs))
+    n_tasks = max(-(-n // _TASK_ROWS), min(n // _MIN_TASK_ROWS, _FEW_TASKS))
+    errors = np.zeros((n_tasks, outputs))
     out = LeftOut(np.empty(n * keep), np.empty((outputs, n * keep)), errors, solved.copy())
     fit = Smoother._make(frozen(part) if np.ndim(part) else part for part in fit)
     seconds = n * (rank * (p + 2 * outputs) * 5e-11 + (outputs + 9) * 2e-9)

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.linalg import blas, lapack
 
-from biasvar.kernels.arrays import Floats
+from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.ridge.cholesky import ROUNDING
+from biasvar.kernels.scatter import SMALLEST_VARIANCE
 
 # A column is dependent when the others explain all but this share of it.
 RANK_TOLERANCE = 1e-13
@@ -23,9 +25,10 @@ class Whitener(NamedTuple):
 
 
 def upper_factor(matrix: Floats) -> Floats:
+    """Return R from the QR factorisation of a matrix, which may be overwritten."""
     rows, columns = matrix.shape
     # The recursive routine runs at the speed of matrix products, even on a tall block.
-    packed = linalg.lapack.dgeqrt(min(32, rows, columns), matrix)[0]
+    packed = lapack.dgeqrt(min(32, rows, columns), matrix, overwrite_a=True)[0]
     return np.triu(packed[:columns])
 
 
@@ -33,18 +36,46 @@ def upper_factor(matrix: Floats) -> Floats:
 def triangular_factor(X: Any, weights: Floats, centre: Floats | None) -> Floats:
     """Return R from the QR factorisation of √w (1, X - centre), or of √w X with no centre."""
     n, p = X.shape
-    factor = np.empty((0, p + (centre is not None)))
-    step = max(4 * p, _BLOCK_VALUES // p)
+    ones = int(centre is not None)
+    factor, step = np.empty((0, p + ones)), max(4 * p, _BLOCK_VALUES // p)
     for start in range(0, n, step):
-        block = X[start : start + step]
-        block = np.asarray(block.toarray() if sparse.issparse(block) else block, np.float64)
+        rows = X[start : start + step]
+        rows = rows.toarray() if sparse.issparse(rows) else rows
+        stacked = np.empty((len(factor) + len(rows), p + ones), order="F")
+        stacked[: len(factor)], block = factor, stacked[len(factor) :]
+        # The column of ones absorbs the rounding of the centre.
+        block[:, :ones], block[:, ones:] = 1.0, rows
         if centre is not None:
-            # The column of ones absorbs the rounding of the centre.
-            block = np.column_stack([np.ones(len(block)), block - centre])
+            block[:, 1:] -= centre
         if len(weights):
-            block = block * np.sqrt(weights[start : start + step, None])
-        factor = upper_factor(np.vstack([factor, block]))
+            block *= np.sqrt(weights[start : start + step, None])
+        factor = upper_factor(stacked)
     return factor
+
+
+def without_noise(mix: Floats, sensitivity: Floats) -> Floats:
+    """Zero the rounding in a dependency, which would tie columns whose units are far apart."""
+    return np.where(np.abs(mix) < ROUNDING * 10 * sensitivity[:, None], 0.0, mix)
+
+
+def _inverse(upper: Floats) -> Floats:
+    return lapack.dtrtri(upper)[0] if len(upper) else upper
+
+
+def _reveal_rank(factor: Floats) -> tuple[Floats, Ints, int, Floats]:
+    """Return a factor with independent columns first, their order and number, and its inverse."""
+    n, p = factor.shape
+    if n == p and np.abs(factor.diagonal()).min() > RANK_TOLERANCE:
+        inverse = _inverse(factor)
+        # A row of the inverse is 1 / its column's distance from the others. Pivoting is slow.
+        if np.vecdot(inverse, inverse).max() * RANK_TOLERANCE**2 < 1.0:
+            return factor, np.arange(p), p, inverse
+    if n == 0:
+        return factor, np.arange(p), 0, np.empty((0, 0))
+    packed, order, *_ = lapack.dgeqp3(factor, lwork=35 * (p + 1))
+    upper = np.triu(packed)
+    rank = int((np.abs(upper.diagonal()) > RANK_TOLERANCE).sum())
+    return upper, order - 1, rank, _inverse(upper[:rank, :rank])
 
 
 class Factorisation:
@@ -52,15 +83,13 @@ class Factorisation:
 
     def __init__(self, factor: Floats, magnitudes: Floats) -> None:
         """`magnitudes` is the length that each column lost in centring, which sets its noise."""
-        scales = np.maximum(linalg.norm(factor, axis=0), magnitudes * ROUNDING / RANK_TOLERANCE)
+        squares = np.einsum("ij,ij->j", factor, factor)
+        self.has_underflow: Bools = factor.any(axis=0) & (squares < SMALLEST_VARIANCE)
+        scales = np.maximum(np.sqrt(squares), magnitudes * ROUNDING / RANK_TOLERANCE)
         scales[scales == 0] = 1.0
-        upper, order = linalg.qr(factor / scales, mode="r", pivoting=True, check_finite=False)
-        self.rank = rank = int((np.abs(upper.diagonal()) > RANK_TOLERANCE).sum())
-        inverse = linalg.solve_triangular(upper[:rank, :rank], np.eye(rank), check_finite=False)
-        sensitivity = linalg.norm(inverse, axis=1)
-        mix = inverse @ upper[:rank, rank:]
-        # Rounding noise here would tie together columns whose units are far apart.
-        mix[np.abs(mix) < ROUNDING * 10 * sensitivity[:, None]] = 0.0
+        upper, order, self.rank, inverse = _reveal_rank(factor / scales)
+        rank, sensitivity = self.rank, np.sqrt(np.vecdot(inverse, inverse))
+        mix = without_noise(inverse @ upper[:rank, rank:], sensitivity)
         self._mix = mix * scales[order[rank:]] / scales[order[:rank], None]
         self._factor, self._places = factor, order.argsort()
         self.condition = float(sensitivity.max(initial=1.0))
@@ -73,7 +102,12 @@ class Factorisation:
         """Return coordinates that span only X's rows, so that solutions have the least norm."""
         if self.rank == 0:
             return Whitener(np.zeros((1, len(self._places))), 1.0, False)
-        q, r = linalg.qr(np.vstack([np.eye(self.rank), self._mix.T]), mode="economic")
-        span = linalg.solve_triangular(r, q.T)[:, self._places].T
-        upper = upper_factor(np.vstack([self._factor @ span, np.sqrt(alpha) * span]))
-        return Whitener(linalg.solve_triangular(upper, span.T, trans="T"), self.condition, False)
+        if self._mix.size == 0:
+            span, image = np.eye(self.rank), self._factor
+        else:
+            spanning = np.vstack([np.eye(self.rank), self._mix.T])
+            q, r = linalg.qr(spanning, mode="economic", check_finite=False)
+            span = blas.dtrsm(1.0, r, q.T)[:, self._places].T
+            image = self._factor @ span
+        upper = upper_factor(np.vstack([image, np.sqrt(alpha) * span]) if alpha else image.copy())
+        return Whitener(blas.dtrsm(1.0, upper, span.T, trans_a=True), self.condition, False)

@@ -3,25 +3,40 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from biasvar._lazy import cached_property
-from biasvar.kernels.arrays import Floats, frozen
-from biasvar.kernels.ridge.cholesky import MAX_CONDITION, Solved, is_constant, solve_ridge
+from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
+from biasvar.kernels.linear import linear_predictions
+from biasvar.kernels.ridge.cholesky import (
+    MAX_CONDITION,
+    Solved,
+    is_constant,
+    null_rows,
+    solve_ridge,
+)
 from biasvar.kernels.ridge.compensated import gradient_of
-from biasvar.kernels.ridge.dual import DualProblem
-from biasvar.kernels.ridge.iterative import needs_iteration, solve_iteratively
+from biasvar.kernels.ridge.cross import cross_products
+from biasvar.kernels.ridge.dependencies import evident_dependencies
+from biasvar.kernels.ridge.dual import fit_duals
+from biasvar.kernels.ridge.iterative import has_tiny_values, needs_iteration, solve_iteratively
 from biasvar.kernels.ridge.orthogonal import Factorisation, Whitener, triangular_factor
-from biasvar.kernels.scatter import Moments, total_moments
-from biasvar.kernels.table import NO_WEIGHTS, as_table
+from biasvar.kernels.ridge.row_products import RowProducts, row_products
+from biasvar.kernels.scatter import SMALLEST_VARIANCE, Moments, total_moments
+from biasvar.kernels.table import NO_WEIGHTS, RemoteTable, as_table
 from biasvar.kernels.threads import single_blas_thread
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # Up to this condition number of the moments, refinement from their factor converges quickly.
 _MAX_REFINABLE_CONDITION = 1e10
 # Refining a small table costs little, so it is done as soon as three digits are at risk.
-_SMALL_TABLE, _SMALL_TABLE_CONDITION = 100_000, 1e3
+_SMALL_TABLE, _SMALL_TABLE_CONDITION = 10_000, 1e3
 _MAX_REFINEMENTS = 10
-_MIN_BLOCK_TARGETS = 128
+_MAX_DUAL_CANCELLING = 1e5
+# More targets than this are kept out of the moments, which grow with the square of their number.
+_FEW_TARGETS = 48
+
+Targets = slice | Ints
 
 
 class NotFiniteError(ValueError):
@@ -34,10 +49,12 @@ class LinearFit(NamedTuple):
     converged: bool = True
 
 
-def target_blocks(y: Floats, n_columns: int) -> list[Floats]:
-    """Cut many targets into blocks, since moments grow with the square of their number."""
-    step = max(2 * min(len(y), n_columns), _MIN_BLOCK_TARGETS)
-    return [frozen(y[:, start : start + step]) for start in range(0, y.shape[1], step)]
+def _refuse_underflow(is_tiny: Bools) -> None:
+    """Under any penalty such a column has no effect, but least squares would need it."""
+    if is_tiny.any():
+        raise ValueError(
+            f"Column {is_tiny.argmax()} of X is so small that its squares underflow. Rescale it."
+        )
 
 
 class RidgeProblem:
@@ -47,12 +64,8 @@ class RidgeProblem:
         self.X, self.y, self.fit_intercept = X, y, fit_intercept
         self.weights = NO_WEIGHTS if weights is None else weights
         self.n_rows, self.n_columns = X.shape
-        self.is_wide = self.n_columns > self.n_rows
-
-    def by_targets(self) -> list["RidgeProblem"]:
-        """Return the same problem for each of `target_blocks`."""
-        blocks = target_blocks(self.y, self.n_columns)
-        return [RidgeProblem(self.X, y, self.weights, self.fit_intercept) for y in blocks]
+        self.is_wide = self.n_columns >= self.n_rows and not isinstance(X, RemoteTable)
+        self._has_few_targets = y.shape[1] <= _FEW_TARGETS
 
     @cached_property
     def row_weights(self) -> Floats:
@@ -64,99 +77,161 @@ class RidgeProblem:
 
     @cached_property
     def moments(self) -> Moments:
-        moments = total_moments(as_table(self.X), self.y, self.weights)
-        if not np.isfinite(moments.variance).all():
+        """Those of X, followed by y if it has few targets."""
+        y = self.y if self._has_few_targets else self.y[:, :0]
+        moments = total_moments(as_table(self.X), y, self.weights)
+        if not np.isfinite(moments.scatter[0].diagonal()).all():
             raise NotFiniteError
         return moments if self.fit_intercept else moments.about_origin()
 
     @cached_property
-    def centres(self) -> tuple[Floats, Floats]:
-        """The means of X and y, or zeros if there is no intercept."""
-        if not (self.is_wide or needs_iteration(self.X)):
-            mean = self.moments.mean[0]
-            return mean[: self.n_columns], mean[self.n_columns :]
-        shares = self.row_weights / self.total_weight * self.fit_intercept
-        with np.errstate(invalid="ignore"):
-            centre = shares @ self.X
-        if not np.isfinite(centre).all():
+    def row_products(self) -> RowProducts:
+        found = row_products(self.X, self.row_weights[None], centre=self.fit_intercept)
+        if not np.isfinite(found.products[0].diagonal()[self.row_weights > 0]).all():
             raise NotFiniteError
-        return centre, shares @ self.y
+        return found
 
     @cached_property
-    def dual(self) -> DualProblem:
-        centre = self.centres[0]
-        return DualProblem(self.X, self.y, centre if self.fit_intercept else None)
+    def centre(self) -> Floats:
+        """The mean of X, or zeros if there is no intercept."""
+        if self.is_wide:
+            return self.row_products.centres[0]
+        return self.moments.mean[0, : self.n_columns]
 
     @cached_property
-    def factorisation(self) -> Factorisation:
-        centre = self.centres[0]
-        factor = triangular_factor(self.X, self.weights, centre if self.fit_intercept else None)
+    def level(self) -> Floats:
+        """The mean of y, or zeros if there is no intercept."""
+        if self._has_few_targets and not self.is_wide:
+            return self.moments.mean[0, self.n_columns :]
+        return self.row_weights @ self.y / self.total_weight * self.fit_intercept
+
+    @cached_property
+    def sides(self) -> Floats:
+        """Σ w (y - level)(x - centre)ᵀ."""
+        if self._has_few_targets:
+            return self.moments.scatter[0, self.n_columns :, : self.n_columns]
+        sides = cross_products(as_table(self.X), self.y, self.weights, self.centre, self.level)
+        if not np.isfinite(sides.sum()):
+            raise NotFiniteError
+        return sides
+
+    @cached_property
+    def _factorisation(self) -> Factorisation:
+        centre = self.centre if self.fit_intercept else None
+        factor = triangular_factor(self.X, self.weights, centre)
         factor = factor[1:, 1:] if self.fit_intercept else factor
         if not np.isfinite(np.square(factor).sum()):
             raise NotFiniteError
-        return Factorisation(factor, np.abs(centre) * np.sqrt(self.total_weight))
+        return Factorisation(factor, np.abs(self.centre) * np.sqrt(self.total_weight))
 
-    def _by_moments(self, alpha: float, *, whiten: bool = False) -> Solved:
-        # Under any penalty such a column has no effect, but least squares would need it.
-        if alpha == 0 and (tiny := self.moments.has_underflow[0, : self.n_columns]).any():
-            raise ValueError(
-                f"Column {tiny.argmax()} of X is so small that its squares underflow. Rescale it."
-            )
-        penalty = np.where(is_constant(self.moments)[:, None, : self.n_columns], np.inf, alpha)
-        return solve_ridge(self.moments.scatter, penalty, whiten=whiten)
+    @cached_property
+    def _evident_dependencies(self) -> Floats | None:
+        if self.is_wide or isinstance(self.X, RemoteTable):
+            return None
+        table = as_table(self.X)
+        return evident_dependencies(table, self.row_weights, self.moments, self.fit_intercept)
+
+    @cached_property
+    def null_directions(self) -> Floats:
+        """Exact dependencies among the columns, such as a full set of indicators."""
+        evident = self._evident_dependencies
+        return self._factorisation.null_directions() if evident is None else evident
+
+    def _by_moments(self, alpha: float, sides: Floats, *, whiten: bool = False) -> Solved:
+        moments, p = self.moments, self.n_columns
+        if alpha == 0:
+            _refuse_underflow(moments.has_underflow[0, :p])
+        system = moments.scatter, np.where(is_constant(moments)[:, None, :p], np.inf, alpha)
+        solved = solve_ridge(*system, sides=sides, whiten=whiten)
+        if solved.conditions.item() <= MAX_CONDITION:
+            return solved
+        if (directions := self._evident_dependencies) is None or len(directions) == 0:
+            return solved
+        nulls = null_rows(*system, directions[None])
+        filled = solve_ridge(*system, nulls, sides=sides, whiten=whiten)
+        return filled if filled.conditions.item() <= MAX_CONDITION else solved
 
     def whitener(self, alpha: float, max_condition: float) -> Whitener:
         """Factorise the moments if their condition number allows it, and else X itself."""
         if not self.is_wide:
-            solved = self._by_moments(alpha, whiten=True)
+            solved = self._by_moments(alpha, np.empty((0, self.n_columns)), whiten=True)
             if solved.conditions.item() <= max_condition:
-                return Whitener(solved.whitener, solved.conditions.item() ** 0.5, True)
-        return self.factorisation.whitener(alpha)
+                return Whitener(solved.whiteners[0, 0], solved.conditions.item() ** 0.5, True)
+        if alpha == 0:
+            _refuse_underflow(self._factorisation.has_underflow)
+        return self._factorisation.whitener(alpha)
 
     @single_blas_thread
-    def fit(self, alpha: float) -> LinearFit:
-        (centre, level), converged = self.centres, True
-        coef: Floats | None
+    def fit(self, alpha: float, targets: Targets) -> LinearFit:
         if needs_iteration(self.X):
-            problem = self.X, self.y - level, self.row_weights, centre, alpha
-            coef, converged = solve_iteratively(*problem)
-        else:
-            coef = self._fit_dual(alpha) if self.is_wide else self._fit_primal(alpha)
+            return self._fit_iteratively(alpha, targets)
+        coef = (self._fit_dual if self.is_wide else self._fit_primal)(alpha, targets)
         if coef is None:
-            return self._refined_fit(alpha)
-        return LinearFit(coef, level - coef @ centre, converged)
+            return self._refined_fit(alpha, targets)
+        return LinearFit(coef, self.level[targets] - coef @ self.centre)
 
-    def _fit_primal(self, alpha: float) -> Floats | None:
-        (centre, level), solved = self.centres, self._by_moments(alpha)
+    def _fit_iteratively(self, alpha: float, targets: Targets) -> LinearFit:
+        X, weights = self.X, self.row_weights
+        if alpha == 0 and has_tiny_values(X):
+            is_used = weights @ abs(X) > 0
+            _refuse_underflow(is_used & (weights @ X.power(2) < SMALLEST_VARIANCE))
+        y, alphas = self.y[:, targets], np.array([alpha])
+        fits = solve_iteratively(X, y, weights[None], alphas, self.fit_intercept)
+        if not np.isfinite(fits.intercepts).all():
+            raise NotFiniteError
+        return LinearFit(fits.coefs[0, 0], fits.intercepts[0, 0], bool(fits.converged.all()))
+
+    def _fit_primal(self, alpha: float, targets: Targets) -> Floats | None:
+        solved = self._by_moments(alpha, self.sides[targets])
         coef, condition = solved.coefs[0, 0], solved.conditions.item()
         if not condition <= MAX_CONDITION:
             return None
-        if self.n_rows * self.n_columns > _SMALL_TABLE:
+        if self.y.size * self.n_columns > _SMALL_TABLE:
             return coef
         # The intercept is a difference, which cancels further digits.
-        at_risk = condition * (np.abs(coef) @ np.abs(centre))
-        keeps_intercept = (at_risk <= _SMALL_TABLE_CONDITION * np.abs(level - coef @ centre)).all()
+        at_risk = condition * (np.abs(coef) @ np.abs(self.centre))
+        intercept = self.level[targets] - coef @ self.centre
+        keeps_intercept = (at_risk <= _SMALL_TABLE_CONDITION * np.abs(intercept)).all()
         return coef if keeps_intercept and condition <= _SMALL_TABLE_CONDITION else None
 
-    def _fit_dual(self, alpha: float) -> Floats | None:
-        rows = np.flatnonzero(self.row_weights)
-        duals, _, accurate = self.dual.solve(rows, self.row_weights[rows], np.array([alpha]))
-        if not accurate[0]:
-            return None
-        pulls = np.zeros((self.y.shape[1], self.n_rows))
-        pulls[:, rows] = duals[0]
-        return pulls @ self.X - np.outer(pulls.sum(axis=1), self.centres[0])
+    def _dual_step(self, y: Floats, alpha: float) -> tuple[Floats, Floats, float]:
+        """Return the duals, the coefficients that they stand for, and the condition number."""
+        products, weights = self.row_products.products, self.row_weights[None]
+        fits = fit_duals(products, y, weights, np.array([alpha]), self.fit_intercept)
+        duals = fits.duals[0, 0]
+        origins = np.outer(duals.sum(axis=1), self.centre)
+        if sparse.issparse(self.X):
+            return duals, duals @ self.X - origins, fits.conditions.item()
+        return duals, linear_predictions(self.X.T, duals, 0.0).T - origins, fits.conditions.item()
 
-    def _refined_fit(self, alpha: float) -> LinearFit:
+    def _fit_dual(self, alpha: float, targets: Targets) -> Floats | None:
+        y, weights = self.y[:, targets], self.row_weights
+        duals, coef, condition = self._dual_step(y, alpha)
+        if condition <= MAX_CONDITION:
+            return coef
+        # A step on the residuals restores the digits, unless the duals' own terms cancel.
+        used = weights > 0
+        lengths = self.row_products.products[0].diagonal()[used] ** 0.5
+        lengths += np.linalg.norm(self.centre)
+        terms = np.linalg.norm(duals[:, used] * lengths, axis=1)
+        keeps_digits = (terms <= _MAX_DUAL_CANCELLING * np.linalg.norm(coef, axis=1)).all()
+        if not (condition <= _MAX_REFINABLE_CONDITION and keeps_digits):
+            return None
+        residuals = y - linear_predictions(self.X, coef, self.level[targets] - coef @ self.centre)
+        residuals -= alpha * duals.T / np.where(used, weights, 1.0)[:, None]
+        return coef + self._dual_step(residuals, alpha)[1]
+
+    def _refined_fit(self, alpha: float, targets: Targets) -> LinearFit:
         whitener = self.whitener(alpha, _MAX_REFINABLE_CONDITION)
-        fits = np.array([self._refine(whitener, alpha, t) for t in range(self.y.shape[1])])
+        chosen = np.arange(self.y.shape[1])[targets].tolist()
+        fits = np.array([self._refine(whitener, alpha, target) for target in chosen])
         return LinearFit(fits[:, :-1].copy(), fits[:, -1].copy())
 
     def _refine(self, whitener: Whitener, alpha: float, target: int) -> Floats:
         """Return (coef, intercept), by Newton steps on a gradient of twice the precision."""
-        (basis, condition, from_moments), centre = whitener, self.centres[0]
-        data = as_table(self.X), self.y[:, target], self.weights
-        fit = np.append(np.zeros(self.n_columns), self.centres[1][target])
+        (basis, condition, from_moments), centre = whitener, self.centre
+        data = as_table(self.X), frozen(self.y[:, target]), self.weights
+        fit = np.append(np.zeros(self.n_columns), self.level[target])
         contraction = _EPSILON * condition ** (1 + from_moments)
         sizes: list[float] = []
         for _ in range(_MAX_REFINEMENTS):

@@ -10,7 +10,7 @@ from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.native import cython
 from biasvar.kernels.parallel import Team
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION, ROUNDING, Solved, solve_all
-from biasvar.kernels.ridge.leverage import TASK_ROWS, LeftOut, Smoother, leave_out_all
+from biasvar.kernels.ridge.leverage import LeftOut, Smoother, leave_out_all
 from biasvar.kernels.table import Table, dense_table
 
 
@@ -70,7 +70,8 @@ def _solve(total: float, mean: Floats, scatter: Floats, p: int, alpha: float) ->
     for j in range(p):
         is_constant = scatter[j, j] <= total * (ROUNDING * mean[j]) ** 2
         penalties[0, 0, j] = np.inf if is_constant else alpha
-    out = Solved(np.empty((1, 1, width - p, p)), np.empty((1, 1)), np.zeros((p, p)))
+    out = Solved(np.empty((1, 1, width - p, p)), np.empty((1, 1)), np.zeros((1, 1, p, p)))
+    out.coefs[0, 0] = scatter[p:, :p]
     scatters = scatter.astype(np.float64).copy().reshape(1, width, width)
     solve_all(Team(1, 0), scatters, penalties, np.empty((0, 0, 0, 0)), out)
     if not (total > 0 and out.conditions[0, 0] <= MAX_CONDITION):
@@ -102,11 +103,11 @@ def ridge_leverages(X: Floats, alpha: float, weights: Floats | None = None) -> F
     It raises ValueError rather than return fewer than about ten correct digits.
     """
     (n, p), (total, mean, scatter) = X.shape, weighted_moments(X, weights)
-    basis = _solve(total, mean, scatter, p, float(alpha)).whitener
+    basis = _solve(total, mean, scatter, p, float(alpha)).whiteners[0, 0]
     smoother = Smoother(
         mean, basis, True, np.ones((1, p)), 1 / total, np.empty(0), np.empty((0, p))
     )
-    errors = np.empty((-(-n // TASK_ROWS), 0))
+    errors = np.empty((1, 0))
     out = LeftOut(np.empty(n), np.empty((0, n)), errors, np.ones(n, np.bool_))
     row_weights = _checked_weights(weights, n)
     leave_out_all(Team(1, 0), dense_table(X), np.empty((0, n)), row_weights, smoother, 0.0, out)

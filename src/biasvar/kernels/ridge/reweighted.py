@@ -73,7 +73,8 @@ class Reweighted:
         self._X, self._centre, self._weights = X, frozen(centre), frozen(weights)
 
     def _run(self, weights: Floats, vectors: Floats, power: int) -> Floats:
-        out = np.zeros((_TASKS, max(len(weights), len(vectors)), self._X.n_columns + 1))
+        n_tasks = min(_TASKS, -(-self._X.n_rows // (2 * BLOCK_ROWS)))
+        out = np.zeros((n_tasks, max(len(weights), len(vectors)), self._X.n_columns + 1))
         inputs = self._X, self._centre, frozen(weights), frozen(vectors), power
         run(_products, *inputs, out, seconds=out[0].size * self._X.n_rows * 1e-10)
         return out.sum(axis=0)

@@ -1,0 +1,186 @@
+"""The learner for least squares and ridge with more training rows than columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import linalg
+
+from biasvar._lazy import cached_property
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Answers, Response, Scaling
+from biasvar.engine.moments_route import LinearFits, MomentsLearner, standard_scales
+from biasvar.engine.splits import Splits
+from biasvar.inputs import check_finite
+from biasvar.kernels.arrays import Bools, Floats
+from biasvar.kernels.ridge.cholesky import MAX_CONDITION, is_constant, null_rows, solve_ridge
+from biasvar.kernels.ridge.leave_one_out import leave_one_out
+from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
+from biasvar.kernels.ridge.reweighted import Reweighted
+from biasvar.kernels.rows import flat_rows, set_sizes
+from biasvar.kernels.scaler import scaler_divisors
+from biasvar.kernels.scatter import Moments, quadratic_forms
+from biasvar.kernels.table import RemoteTable, as_table
+from biasvar.kernels.threads import single_blas_thread
+
+# All of a split's moments along a true null direction cancel to below this share.
+_NULL_SHARE = 1e-13
+# Iterating beats moments from this many columns for each system solved, this many rows for each
+# column, and this many splits.
+_ITERATED_COLUMNS, _ITERATED_ROWS_PER_COLUMN, _ITERATED_SPLITS = 100, 20, 16
+# Leave-one-out answers are held whole up to this many values.
+MAX_LEFT_OUT_VALUES = 2**28
+
+
+def training_weights(data: Dataset, splits: Splits) -> Floats:
+    """Return splits × rows: each row's weight, times how often the split trains on it."""
+    sets = splits.listed_train or splits.test
+    cells = np.repeat(np.arange(len(splits)) * data.n_rows, set_sizes(sets)) + flat_rows(sets)
+    counts = np.bincount(cells, minlength=len(splits) * data.n_rows).reshape(len(splits), -1)
+    return (counts if splits.listed_train else counts == 0) * data.row_weights
+
+
+def left_out_answers(problem: RidgeProblem, alphas: Floats) -> Answers | None:
+    if problem.y.size * len(alphas) > MAX_LEFT_OUT_VALUES:
+        return None
+    try:
+        _, predictions, solved = leave_one_out(problem, alphas, keep=True)
+    except NotFiniteError:
+        check_finite("X", problem.X)
+        return None
+    return Answers({"predict": predictions.swapaxes(1, 2)}, np.tile(solved, (len(alphas), 1)))
+
+
+class TallRidgeLearner(MomentsLearner):
+    """Solves each split by Cholesky's method, and leaves ill-conditioned ones to real fits.
+
+    `cutoff` is the share of the largest singular value below which the model being imitated drops
+    the others. Where it would, the split is left to it.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        alphas: Floats,
+        fit_intercept: bool,
+        scaling: Scaling | None,
+        cutoff: float | None,
+    ) -> None:
+        super().__init__(data, len(alphas), fit_intercept, scaling)
+        self.alphas, self.cutoff = alphas, cutoff
+
+    @cached_property
+    def _problem(self) -> RidgeProblem:
+        is_centred = self.fit_intercept or self.scaling.centre
+        return RidgeProblem(self.data.matrix, self.data.targets, self.data.weights, is_centred)
+
+    @cached_property
+    def _null_directions(self) -> Floats:
+        try:
+            return self._problem.null_directions
+        except NotFiniteError:
+            return np.empty((0, self.n_columns))
+
+    def _fill_null_directions(self, moments: Moments, scales: Floats, penalties: Floats) -> Floats:
+        """Return `solve_ridge`'s nulls: a least-norm solution has no part along them."""
+        p, directions = self.n_columns, self._null_directions
+        forms, terms = quadratic_forms(moments.scatter[:, :p, :p], directions[None])
+        # A held-out outlier can make columns look dependent when the training rows' are not.
+        directions = directions * (forms <= _NULL_SHARE * terms)[..., None] * scales[:, None] ** 2
+        return null_rows(moments.scatter, penalties, directions)
+
+    def _clears_cutoff(self, moments: Moments, scales: Floats, conditions: Floats) -> Bools:
+        """Return where a bound on the singular values shows that none would be dropped."""
+        variances = moments.variance[:, : self.n_columns] / scales**2
+        varies = ~is_constant(moments)[:, : self.n_columns]
+        least = variances.min(axis=1, where=varies, initial=np.inf)
+        # The condition number is an estimate, hence the margin.
+        floor = 10 * (self.cutoff or 0.0) ** 2 * variances.sum(axis=1)
+        return least[:, None] / conditions >= floor[:, None]
+
+    def _penalties(self, moments: Moments, scales: Floats) -> Floats:
+        constant = is_constant(moments)[:, None, : self.n_columns]
+        return np.where(constant, np.inf, self.alphas[:, None] * scales[:, None] ** 2)
+
+    def _whole_table(self) -> tuple[Moments, Floats]:
+        """Return the moments and scales of all rows."""
+        moments, p = self._problem.moments, self.n_columns
+        return moments, standard_scales(moments, p) if self.scaling.scale else np.ones((1, p))
+
+    def solve(self, moments: Moments, scales: Floats) -> tuple[Floats, Bools]:
+        penalties = self._penalties(moments, scales)
+        coefs, conditions, _ = solve_ridge(moments.scatter, penalties)
+        # Looking for dependencies costs about one real fit.
+        n_failed = np.count_nonzero(conditions > MAX_CONDITION)
+        if n_failed > 1 and 0 < len(self._null_directions) < self.n_columns:
+            nulls = self._fill_null_directions(moments, scales, penalties)
+            coefs, conditions, _ = solve_ridge(moments.scatter, penalties, nulls)
+        solved = conditions <= MAX_CONDITION
+        if self.cutoff:
+            solved &= self._clears_cutoff(moments, scales, conditions)
+        return coefs, solved
+
+    @cached_property
+    def _preconditioner(self) -> Floats | None:
+        """The whole table's whitener, intercept last, if it leaves room for resamples to differ."""
+        try:
+            moments, scales = self._whole_table()
+        except NotFiniteError:
+            return None
+        solved = solve_ridge(moments.scatter, self._penalties(moments, scales), whiten=True)
+        conditions = 100 * solved.conditions
+        if conditions.item() <= MAX_CONDITION and self._clears_cutoff(moments, scales, conditions):
+            return linalg.block_diag(solved.whiteners[0, 0], moments.weight**-0.5)
+        return None
+
+    def _fit_by_iteration(self, splits: Splits, whitener: Floats) -> LinearFits | None:
+        data, centre = self.data, self._problem.centre
+        products = Reweighted(as_table(data.matrix), centre, training_weights(data, splits))
+        penalties = np.full((len(splits), self.n_columns + 1), self.alphas[0])
+        penalties[:, -1] = 0.0
+        if self.scaling.scale:
+            sums, squares = products.sums(), products.sums(power=2)
+            offsets = sums[:, :-1] / sums[:, -1:]
+            variances = squares[:, :-1] / sums[:, -1:] - offsets**2
+            penalties[:, :-1] *= scaler_divisors(sums[:, -1:], centre + offsets, variances) ** 2
+        level = np.median(data.targets, axis=0)
+        sides = np.stack([products.sums(y) for y in (data.targets - level).T], axis=1)
+        fits = products.solve(sides, penalties, whitener)
+        if fits is None:
+            return None
+        centres, solved = np.tile(centre, (len(splits), 1)), np.ones((len(splits), 1), bool)
+        return LinearFits(centres, fits[:, None, :, :-1], level + fits[:, None, :, -1], solved)
+
+    def fit_splits(self, splits: Splits) -> LinearFits:
+        p, train = self.n_columns, splits.listed_train
+        is_broad = self.fit_intercept and p >= _ITERATED_COLUMNS * (1 + self.data.targets.shape[1])
+        is_broad &= not isinstance(self.data.matrix, RemoteTable)
+        if is_broad and train and len(splits) >= _ITERATED_SPLITS and self.n_models == 1:
+            is_tall = splits.train_sizes.min() >= max(
+                _ITERATED_ROWS_PER_COLUMN * p, splits.n_rows / 2
+            )
+            if is_tall and self._preconditioner is not None:
+                fits = self._fit_by_iteration(splits, self._preconditioner)
+                if fits is not None:
+                    return fits
+                self._preconditioner = None
+        return super().fit_splits(splits)
+
+    def _leverage_is_exact(self) -> bool:
+        if self.scaling.centre and not self.fit_intercept:
+            return False
+        # A scaler changes with each left-out row, which matters unless nothing is penalised.
+        if self.scaling.scale and self.alphas.any():
+            return False
+        if self.cutoff is None:
+            return True
+        # scikit-learn's own solvers are only accurate, and so only matched, where moments are.
+        return bool(self.solve(*self._whole_table())[1].all())
+
+    @single_blas_thread
+    @np.errstate(all="ignore")
+    def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
+        try:
+            is_exact = self._leverage_is_exact()
+        except NotFiniteError:
+            return None
+        return left_out_answers(self._problem, self.alphas) if is_exact else None

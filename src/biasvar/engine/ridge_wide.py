@@ -1,0 +1,115 @@
+"""Learners for least squares and ridge on wide tables, and on large sparse ones."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Answers, Learner, Response, Scaling
+from biasvar.engine.moments_route import check_moments_fit
+from biasvar.engine.ridge_tall import left_out_answers, training_weights
+from biasvar.engine.splits import Splits
+from biasvar.inputs import check_finite
+from biasvar.kernels.arrays import Bools, Floats, Ints
+from biasvar.kernels.ridge.cholesky import MAX_CONDITION
+from biasvar.kernels.ridge.dual import fit_duals
+from biasvar.kernels.ridge.iterative import solve_iteratively
+from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
+from biasvar.kernels.ridge.row_products import row_products
+from biasvar.kernels.threads import single_blas_thread
+
+# Values that the splits of one batch may hold, unless a pair of splits needs more.
+_BATCH_VALUES = 2**22
+
+
+class _WeightsLearner(Learner):
+    """Fits each split as a set of row weights on the whole table. A subclass solves a batch."""
+
+    lists_training_rows = False
+
+    def __init__(self, data: Dataset, alphas: Floats, fit_intercept: bool, held: int) -> None:
+        """`held` is the number of values that one split's fits take up."""
+        self.data, self.alphas, self.fit_intercept = data, alphas, fit_intercept
+        self._batch = max(_BATCH_VALUES // held, 2)
+
+    @abstractmethod
+    def _answers(self, splits: Splits, weights: Floats) -> Iterator[tuple[Floats, Bools]]:
+        """Yield each split's predictions, as test rows × models × targets, and what is solved."""
+
+    @single_blas_thread
+    @np.errstate(all="ignore")
+    def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
+        parts: list[tuple[Floats, Bools]] = []
+        for start in range(0, len(splits), self._batch):
+            batch = splits.select(slice(start, start + self._batch))
+            parts += self._answers(batch, training_weights(self.data, batch))
+        predictions, solved = zip(*parts, strict=True)
+        joined = np.concatenate(predictions).swapaxes(0, 1)
+        # Real fits say what is wrong with values that are not finite, or cope with them.
+        is_finite = np.isfinite(np.add.reduceat(joined.sum(axis=2), splits.test.offsets[:-1], 1))
+        return Answers({"predict": np.ascontiguousarray(joined)}, np.array(solved).T & is_finite)
+
+
+class WideRidgeLearner(_WeightsLearner):
+    """One pass gives the inner products of rows that every split needs.
+
+    Behind a scaler they differ between splits, and only the penalties share them.
+    """
+
+    route = "moments"
+
+    def __init__(
+        self, data: Dataset, alphas: Floats, fit_intercept: bool, scaling: Scaling | None
+    ) -> None:
+        n, k = data.targets.shape
+        check_moments_fit(n, 6)
+        own_products = 0 if scaling is None else 3 * n * n + data.matrix.shape[1]
+        super().__init__(data, alphas, fit_intercept, n * k * len(alphas) + own_products)
+        if scaling or (data.weights is not None and not data.weights.all()):
+            check_finite("X", data.matrix)
+        self.scaling = scaling
+        self._problem = RidgeProblem(data.matrix, data.targets, data.weights, fit_intercept)
+        self._is_centred = fit_intercept or bool(scaling and scaling.centre)
+
+    def _products(self, weights: Floats) -> Floats:
+        X = self.data.matrix
+        if self.scaling:
+            scale = self.scaling.scale
+            return row_products(X, weights, centre=self._is_centred, scale=scale).products
+        try:
+            return self._problem.row_products.products
+        except NotFiniteError:
+            check_finite("X", X)
+            return np.full((1, X.shape[0], X.shape[0]), np.nan)
+
+    def _answers(self, splits: Splits, weights: Floats) -> Iterator[tuple[Floats, Bools]]:
+        y, products = self.data.targets, self._products(weights)
+        duals, levels, conditions = fit_duals(products, y, weights, self.alphas, self._is_centred)
+        if self._is_centred and not self.fit_intercept:
+            # On centred columns, leaving out the intercept changes the level and no coefficient.
+            levels -= (weights @ y / weights.sum(axis=1, keepdims=True))[:, None]
+        for index, (own, level) in enumerate(zip(duals, levels, strict=True)):
+            tested = products[index % len(products), splits.test_rows(index)]
+            values = (tested @ own.reshape(-1, len(y)).T).reshape(-1, *level.shape)
+            yield values + level, conditions[index] <= MAX_CONDITION
+
+    @np.errstate(all="ignore")
+    def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
+        return None if self.scaling else left_out_answers(self._problem, self.alphas)
+
+
+class SparseRidgeLearner(_WeightsLearner):
+    """Iterates for every split and penalty, with no copy of the training rows."""
+
+    def __init__(self, data: Dataset, alphas: Floats, fit_intercept: bool) -> None:
+        check_finite("X", data.matrix)
+        held = data.n_rows + data.matrix.shape[1] * data.targets.shape[1] * len(alphas)
+        super().__init__(data, alphas, fit_intercept, held)
+
+    def _answers(self, splits: Splits, weights: Floats) -> Iterator[tuple[Floats, Bools]]:
+        X = self.data.matrix
+        fits = solve_iteratively(X, self.data.targets, weights, self.alphas, self.fit_intercept)
+        for index, (coefs, intercepts, converged) in enumerate(zip(*fits, strict=True)):
+            values = X[splits.test_rows(index)] @ coefs.reshape(-1, X.shape[1]).T
+            yield values.reshape(-1, *intercepts.shape) + intercepts, converged.all(axis=1)
