@@ -14,6 +14,7 @@ from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.linear import predict_sets
 from biasvar.kernels.ridge.compensated import gradient_of, product_of
+from biasvar.kernels.ridge.cross import cross_products
 from biasvar.kernels.ridge.leverage import LeftOut, Smoother, leave_rows_out
 from biasvar.kernels.ridge.orthogonal import triangular_factor, upper_factor
 from biasvar.kernels.rows import RowSets, flat_rows, row_sets
@@ -142,6 +143,15 @@ def _(
 def _(X: DaskTable, weights: Floats, centre: Floats | None) -> Floats:
     factors = X.map(triangular_factor, [(weights[span], centre) for span in X.spans])
     return upper_factor(np.vstack(factors))
+
+
+def _chunk_cross(X: Floats, *arguments: Floats) -> Floats:
+    return cross_products(as_table(X), *arguments)
+
+
+@cross_products.register
+def _(X: DaskTable, y: Floats, weights: Floats, centre: Floats, level: Floats) -> Floats:
+    return np.sum(X.map(_chunk_cross, [(y[s], weights[s], centre, level) for s in X.spans]), 0)
 
 
 def _chunk_gradient(X: Floats, *arguments: Floats) -> Floats:
