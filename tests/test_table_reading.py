@@ -86,7 +86,8 @@ SAME_TABLE = {
     "day first": HOMES.to_csv(index=False, date_format="%d.%m.%Y"),
     "month first": HOMES.to_csv(index=False, date_format="%m/%d/%y %I:%M %p"),
     "named months": HOMES.to_csv(index=False, date_format="%d-%b-%Y"),
-    "totals": CLEAN + f",Total,,,{HOMES['price'].sum():.2f}\n",
+    "sum": CLEAN + f",All,,,{HOMES['price'].sum():.2f}\n",
+    "total among dates": CLEAN + "Total,,1.5,7,\n",
 }
 
 

@@ -1,5 +1,6 @@
 """From a table's cells to features, a target and an account of what was done."""
 
+import re
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from biasvar.cli.reading import Cells
 
 # A target of whole numbers with at most this many values is taken as classes.
 _MAX_CODED_CLASSES = 10
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +100,15 @@ def _without_repeated_headers(frame: pd.DataFrame, notes: list[str]) -> pd.DataF
     if is_header.any():
         notes.append(f"Left out {counted(is_header.sum(), 'row')} repeating the header.")
     return frame[~is_header]
+
+
+def _without_labelled_total(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Drop a last row that starts with "Total", which may stand among dates or numbers."""
+    name, label = next(iter(frame.iloc[-1].dropna().items()))
+    if not _TOTAL.fullmatch(str(label)) or (frame[name] == label).sum() > 1:
+        return frame
+    notes.append(f"Left out the last row, which starts with {label!r}.")
+    return frame.iloc[:-1]
 
 
 def _broken_lines(frame: pd.DataFrame) -> Iterator[str]:
@@ -185,7 +196,8 @@ def make_problem(cells: Cells, task: str | None = None, decimal: str | None = No
     """Clean and check a table. Without a `task`, the target's values decide it."""
     notes: list[str] = []
     target, group = cells.roles.target, cells.roles.group
-    frame = _typed(_without_repeated_headers(_filled_rows(cells), notes), cells, decimal, notes)
+    frame = _without_repeated_headers(_without_labelled_total(_filled_rows(cells), notes), notes)
+    frame = _typed(frame, cells, decimal, notes)
     X = _usable_rows(frame, target, notes).copy()
     y, groups = X.pop(target), X.pop(group) if group else None
     if groups is not None and groups.isna().any():
