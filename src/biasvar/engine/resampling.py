@@ -43,7 +43,7 @@ def _class_counts(data: Dataset, rows: Ints) -> Ints:
     return np.bincount(data.codes[rows], minlength=len(np.asarray(data.classes)))
 
 
-def _has_every_class(data: Dataset, splits: Splits) -> Bools:
+def has_every_class(data: Dataset, splits: Splits) -> Bools:
     """Return which splits train on a row of every class, with a weight above 0."""
     if splits.listed_train:
         each = (_class_counts(data, splits.train_rows(i)).all() for i in range(len(splits)))
@@ -181,7 +181,7 @@ class Resampler:
     ) -> Answers:
         pending = ~answers.solved.all(axis=0)
         if self.data.classes is not None and learner.needs_every_class:
-            pending &= _has_every_class(self.data, splits)
+            pending &= has_every_class(self.data, splits)
         chosen, responses = np.flatnonzero(pending), list(answers.predictions)
         costs = splits.train_sizes[chosen] * learner.lists_training_rows
         pieces = [chosen[piece] for piece in batch_runs(costs, _MIN_BATCH_SPLITS)]
