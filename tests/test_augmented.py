@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from scipy import ndimage, sparse
+from scipy import ndimage, sparse, stats
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import cross_val_predict
@@ -122,6 +122,14 @@ def test_jitter_follows_each_columns_spread_and_keeps_gaps():
     change = Jitter(0.2)(table, np.zeros(5000), RNG(1))[0] - table
     np.testing.assert_allclose(np.nanstd(change, axis=0), [2e-7, 2e5, 0], rtol=0.05)
     assert np.isnan(change).sum() == 1
+
+
+def test_jitter_is_gaussian_into_the_tails_and_independent():
+    noise = Jitter(1.0, copies=2_000_000)([[-1], [1]], [0, 0], RNG(0))[0].reshape(-1, 2) - [-1, 1]
+    edges = np.r_[-np.inf, np.linspace(-4.2, 4.2, 85), np.inf]
+    expected = noise.size * np.diff(stats.norm.cdf(edges))
+    assert stats.chisquare(np.histogram(noise, edges)[0], expected).pvalue > 1e-3
+    assert abs(np.corrcoef(noise.T)[0, 1]) < 3e-3 and len(np.unique(noise[::10])) == 400_000
 
 
 def test_mixed_noise_is_a_stretch_of_the_recording():

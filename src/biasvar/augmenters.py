@@ -1,7 +1,6 @@
 """Ready-made augmenters for `Augmented`: each returns altered copies of the training rows."""
 
 import math
-from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from scipy import ndimage, sparse
 
 from biasvar.inputs import check_choice, check_finite, check_fits, check_number
+from biasvar.kernels.jitter import jittered
 
 __all__ = ["Flip", "Jitter", "MixNoise", "Rotate", "Shift"]
 
@@ -26,14 +26,17 @@ def _numbers(name: str, values: Any) -> np.ndarray:
         raise ValueError(f"This augmenter needs numbers in {name}: {error}.") from error
 
 
-class _Copier(ABC):
+class _Copier:
     """Makes `copies` altered copies of every row, each with its source's target."""
 
     copies: int
 
-    @abstractmethod
     def _altered(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return one altered copy of every row."""
+        """Return one altered copy of every row. A subclass defines this, or else `_copies`."""
+        raise NotImplementedError
+
+    def _copies(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.concatenate([self._altered(X, rng) for _ in range(self.copies)])
 
     def __call__(self, X: Any, y: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         check_number("copies", self.copies, at_least=1, whole=True)
@@ -42,8 +45,8 @@ class _Copier(ABC):
             raise ValueError(f"X must be a 2D table of rows and columns, not of shape {X.shape}.")
         check_finite("X", X, allow_nan=True)
         check_fits(f"{self.copies:,} copies of X", X.nbytes * self.copies, "Make fewer copies.")
-        altered = [self._altered(X, rng) if X.size else X for _ in range(self.copies)]
-        return np.concatenate(altered), np.concatenate([y] * self.copies)
+        made = self._copies(X, rng) if X.size else np.tile(X, (self.copies, 1))
+        return made, np.concatenate([y] * self.copies)
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,9 @@ class Jitter(_Copier):
     scale: float = 0.1
     copies: int = 1
 
-    def _altered(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _copies(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         check_number("scale", self.scale, at_least=0)
-        spread = np.ma.masked_invalid(X).std(axis=0).filled(0) if np.isnan(X).any() else X.std(0)
-        return X + rng.standard_normal(X.shape) * (self.scale * spread)
+        return jittered(X, self.scale, self.copies, int(rng.integers(2**63)))
 
 
 @dataclass(frozen=True, eq=False)

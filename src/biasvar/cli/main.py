@@ -4,6 +4,7 @@ import gc
 import importlib.util
 import os
 import sys
+import threading
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -32,7 +33,9 @@ def _run(options: Namespace, prepare: Callable[[str], None] | None) -> None:
     from biasvar.cli.reading import read_cells
 
     # DuckDB releases the GIL, so the file is read while this thread imports.
-    reading = ThreadPoolExecutor(1).submit(read_cells, options) if options.file else None
+    reader = ThreadPoolExecutor(1, thread_name_prefix="biasvar")
+    reading = reader.submit(read_cells, options) if options.file else None
+    reader.shutdown(wait=False)
     if prepare:
         prepare(options.command)
     from biasvar.cli.commands import run
@@ -66,11 +69,7 @@ def program() -> NoReturn:
     # Modules live to the end, so the collector would search them in vain: now, later and at exit.
     gc.disable()
     code = main(prepare=import_libraries)
-    if code == _INTERRUPTED:
-        import multiprocessing
-
-        # An orderly exit would wait for the reading thread. Only worker processes need one.
-        if not multiprocessing.active_children():
-            os._exit(code)
+    if code == _INTERRUPTED and any(t.name.startswith("biasvar") for t in threading.enumerate()):
+        os._exit(code)  # An orderly exit would wait for a thread that is reading or compiling.
     gc.freeze()
     sys.exit(code)

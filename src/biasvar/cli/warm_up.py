@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import biasvar as bv
 from biasvar import metrics
+from biasvar.augmenters import Jitter
 from biasvar.cli.terminal import Terminal
 from biasvar.kernels.cache import cache_folders
 
@@ -100,6 +101,10 @@ def _scores() -> None:
     metrics.roc_auc_score(np.tile(_TWO_CLASSES, 10), np.tile(chances, 10))
 
 
+def _augmenters() -> None:
+    bv.Augmented(bv.Ridge(), Jitter()).fit(_X, _Y)
+
+
 def _diagnoses() -> None:
     for model in (bv.Ridge(), bv.DecisionTreeRegressor()):
         bv.diagnose(model, _X, _Y)
@@ -113,6 +118,7 @@ _JOBS: dict[str, Callable[[], None]] = {
     "gradient descent": _descent,
     "trees, forests and boosting": _trees,
     "scores and the bootstrap": _scores,
+    "augmenters": _augmenters,
     "diagnoses": _diagnoses,
 }
 
