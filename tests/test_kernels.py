@@ -87,6 +87,17 @@ def test_whole_number_weights_equal_repeated_rows(n, seed):
     assert_allclose(scatter, np.cov(repeated.T, ddof=0) * len(repeated), atol=1e-10)
 
 
+@pytest.mark.parametrize("width", [*range(1, 28), 70, 1001])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_moments_of_every_tile_shape_and_of_sparse_rows(width, order):
+    rng = np.random.default_rng(width)
+    is_kept = rng.random((150, width)) < rng.choice([0.03, 0.03, 0.03, 1.0], (150, 1))
+    Z, weights = np.asarray(rng.normal(size=(150, width)) * is_kept, order=order), rng.random(150)
+    total, mean, scatter = kernels.weighted_moments(Z, weights)
+    assert_allclose(mean, weights @ Z / weights.sum(), atol=1e-14)
+    assert_allclose(scatter / total, np.cov(Z.T, aweights=weights, ddof=0), atol=1e-13)
+
+
 def test_a_far_shift_with_little_weight_costs_no_digits():
     Z, weights = draw(9, 1)[0], np.ones(9)
     Z[[0, 3]], weights[[0, 3]] = 1e8, 1e-30

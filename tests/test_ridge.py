@@ -11,6 +11,9 @@ from sklearn import linear_model
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import biasvar as bv
+from biasvar.kernels.arrays import frozen
+from biasvar.kernels.ridge.leave_one_out import leave_one_out
+from biasvar.kernels.ridge.problem import RidgeProblem
 from tests.oracles import ridge as oracle
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
@@ -104,13 +107,83 @@ def test_tiny_column_is_kept_and_constant_one_is_not_scaled_up(with_duplicates):
 def test_a_column_whose_squares_underflow_is_refused():
     X, y = draw(30, 2)
     X[:, 1] *= 1e-170
-    for call in (
-        bv.LinearRegression().fit,
-        lambda *data: bv.evaluate(bv.LinearRegression(), *data),
-    ):
+    wide = 1e-170 * draw(30, 40)[0]
+    wide[:, 0] = X[:, 0]
+    large = sparse.random_array((3000, 900), density=0.003, rng=0, format="csr")
+    large.data[large.indices == 1] = 1e-170
+    for table in (X, wide, large):
+        target = np.resize(y, table.shape[0])
         with pytest.raises(ValueError, match="Column 1 of X is so small"):
-            call(X, y)
-    assert_allclose(bv.Ridge().fit(X, y).predict(X), linear_model.Ridge().fit(X, y).predict(X))
+            bv.LinearRegression().fit(table, target)
+        with pytest.raises(ValueError, match="Column 1 of X is so small"):
+            bv.evaluate(bv.LinearRegression(), table, target)
+    for table in (X, wide):
+        expected = linear_model.Ridge().fit(table, y).predict(table)
+        assert_allclose(bv.Ridge().fit(table, y).predict(table), expected)
+
+
+def test_a_wide_table_of_tiny_values_is_refused():
+    X, y = draw(10, 30)
+    for scale in (1e-158, 1e-170):
+        with pytest.raises(ValueError, match="Column 0 of X is so small"):
+            bv.LinearRegression().fit(scale * X, y)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("gap", [0.0, 1e-7, 1e-10])
+def test_dependent_columns_are_told_from_nearly_dependent_ones(gap, fit_intercept):
+    X, y = draw(1500, 3)
+    indicators = np.eye(3)[np.arange(1500) % 3]
+    X = np.column_stack([X, indicators, 8 * X[:, 0] + gap * np.cos(np.arange(1500))])
+    model = bv.LinearRegression(fit_intercept=fit_intercept).fit(X, y)
+    exact = oracle.ridge(X, y, fit_intercept=fit_intercept).coef[0]
+    assert_allclose(model.coef_, exact, rtol=1e-9, atol=1e-11 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1e-7])
+def test_an_ill_conditioned_wide_table_keeps_its_digits(alpha):
+    X, y = draw(12, 16)
+    X[3] = X[4] + 3e-4 * X[3]
+    exact = oracle.ridge(X, y, alpha).coef[0]
+    assert_allclose(bv.Ridge(alpha).fit(X, y).coef_, exact, atol=1e-10 * np.abs(exact).max())
+
+
+def test_a_wide_table_with_a_large_offset_keeps_its_digits():
+    X, y = draw(10, 30)
+    X = np.round(8 * X)
+    assert_allclose(bv.Ridge().fit(X + 1e9, y).coef_, bv.Ridge().fit(X, y).coef_, atol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(300, 7), (20, 300)])
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_many_targets_equal_scikit_learn(shape, convert):
+    X, y = draw(*shape, targets=(270,))
+    X, y, weights = X + 5, y + 100, np.linspace(0.5, 2, len(X))
+    for name, settings in [
+        ("Ridge", {}),
+        ("Ridge", {"alpha": 1.0 + np.arange(270) % 3}),
+        ("RidgeCV", {"alpha_per_target": True}),
+    ]:
+        ours = getattr(bv, name)(**settings).fit(convert(X), y, weights)
+        theirs = getattr(linear_model, name)(**settings).fit(X, y, weights)
+        assert_allclose(ours.coef_, theirs.coef_, atol=1e-9)
+        assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(150, 150), (150, 135), (150, 110)])
+@pytest.mark.parametrize("count", [2, 12])
+def test_nearly_square_leave_one_out_needs_few_refits(shape, count):
+    X, y = draw(*shape)
+    X, alphas = X + 4 * X[:, :1], np.geomspace(0.1, 10, count)
+    assert (
+        leave_one_out(
+            RidgeProblem(X, frozen(y[:, None]), None, True), alphas, keep=False
+        ).solved.sum()
+        > 140
+    )
+    ours = bv.RidgeCV(alphas, store_cv_results=True).fit(X, y)
+    theirs = linear_model.RidgeCV(alphas, store_cv_results=True, gcv_mode="svd").fit(X, y)
+    assert_allclose(ours.cv_results_, theirs.cv_results_, rtol=1e-6, atol=1e-9)
 
 
 def test_large_offset_fits_exactly():
@@ -156,7 +229,14 @@ def test_large_sparse_table_is_solved_without_a_dense_copy(alpha):
     X = sparse.random_array((3000, 900), density=0.003, rng=0, format="csr")
     y, weights = np.random.default_rng(0).uniform(0.5, 2, size=(2, 3000))
     dense = bv.Ridge(alpha).fit(X.toarray(), y, weights)
-    assert_allclose(bv.Ridge(alpha).fit(X, y, weights).coef_, dense.coef_, atol=1e-6)
+    assert_allclose(bv.Ridge(alpha).fit(X, y, weights).coef_, dense.coef_, atol=1e-8)
+
+
+def test_a_sparse_table_that_converges_slowly_is_solved_directly():
+    X = sparse.random_array((3000, 900), density=0.003, rng=0, format="csr")
+    X, y = X @ sparse.diags_array(np.geomspace(1, 1e4, 900)), draw(3000, 1)[1]
+    dense = bv.LinearRegression().fit(X.toarray(), y)
+    assert_allclose(bv.LinearRegression().fit(X, y).coef_, dense.coef_, rtol=1e-7)
 
 
 def test_frames_must_keep_their_column_names():

@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import clone, linear_model
-from sklearn.model_selection import LeavePOut, RepeatedKFold, ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import (
+    LeavePOut,
+    RepeatedKFold,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    learning_curve,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
@@ -132,6 +138,37 @@ def test_wide_tables_behind_a_scaler(kind, centre, scale, fit_intercept, plan):
     found, routes, pairs = run(model, X, y + 5, plan)
     assert routes == {"moments"}
     assert_same(found, refit(model, X, y + 5, pairs))
+
+
+@pytest.mark.parametrize("plan", ["folds", "bootstrap", "subsets", "time"])
+def test_short_splits_of_a_square_table_take_the_dual_form(plan):
+    X, y = draw(60, 25 if plan in ("subsets", "time") else 50)
+    found, routes, pairs = run(linear_model.LinearRegression(), X, y, plan)
+    assert routes == {"moments"}
+    assert_same(found, refit(linear_model.LinearRegression(), X, y, pairs))
+
+
+@pytest.mark.parametrize(("plan", "fit_intercept"), [("folds", True), ("bootstrap", False)])
+@pytest.mark.parametrize("shape", [(1500, 600), (500, 3000)])
+def test_large_sparse_tables_iterate(shape, plan, fit_intercept, monkeypatch):
+    monkeypatch.setattr("biasvar.engine.ridge_learner._direct_learner", lambda *_: None)
+    X = sparse.random_array(shape, density=0.005, rng=0, format="csr")
+    y = draw(shape[0], 1)[1]
+    found, routes, pairs = run(bv.Ridge(fit_intercept=fit_intercept), X, y, plan)
+    assert routes == {"compiled"}
+    assert_same(
+        found, refit(linear_model.Ridge(fit_intercept=fit_intercept), X.toarray(), y, pairs)
+    )
+
+
+@pytest.mark.parametrize("noise", [1e-6, 0.1, 1.0])
+def test_errors_from_moments_equal_those_of_predictions(noise):
+    X = np.tile(draw(600, 2)[0], 30)
+    y = X.mean(axis=1) + noise * np.cos(np.arange(600))
+    settings = {"cv": 3, "scoring": "neg_mean_squared_error", "train_sizes": [0.3, 0.5, 1.0]}
+    found = bv.learning_curve(bv.Ridge(), X, y, **settings)
+    expected = learning_curve(bv.Ridge(), X, y, **settings)
+    assert_allclose(found[1:], expected[1:], rtol=1e-9)
 
 
 def test_overlapping_test_sets():

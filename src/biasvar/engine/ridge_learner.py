@@ -1,5 +1,6 @@
 """Chooses the learner for least squares and ridge, biasvar's own and scikit-learn's."""
 
+import functools
 import numbers
 import sys
 from collections.abc import Sequence
@@ -16,11 +17,12 @@ from biasvar.engine.ridge_wide import SparseRidgeLearner, WideRidgeLearner
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION
-from biasvar.kernels.ridge.iterative import has_tiny_values, needs_iteration
+from biasvar.kernels.ridge.iterative import affordable_steps, has_tiny_values
 from biasvar.kernels.rows import set_sizes
 from biasvar.kernels.table import RemoteTable
 
 _MIN_BLOCK_TARGETS = 128
+_USUAL_SPLITS = 8
 # Short splits take the dual form in tables of up to this many rows for each column. Least squares
 # gains the most, as its moments would be singular.
 _SQUARE_FOR_RIDGE, _SQUARE_FOR_LEAST_SQUARES = 2, 6
@@ -126,11 +128,13 @@ def ridge_learner(
         return None
     check_remote_shape(data)
     alphas = np.array(given, float)
-    if not needs_iteration(data.matrix):
-        return _direct_learner(data, alphas, bool(fit_intercept), scaling, cutoff)
+    steps = affordable_steps(data.matrix, _USUAL_SPLITS * len(alphas), data.targets.shape[1])
+    direct = functools.partial(_direct_learner, data, alphas, bool(fit_intercept), scaling, cutoff)
+    if not steps:
+        return direct()
     if scaling or (not alphas.all() and has_tiny_values(data.matrix)):
         return None
-    return SparseRidgeLearner(data, alphas, bool(fit_intercept))
+    return SparseRidgeLearner(data, alphas, bool(fit_intercept), steps, direct)
 
 
 class ScikitLearnRidge:

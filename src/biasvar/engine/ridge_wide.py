@@ -1,7 +1,7 @@
 """Learners for least squares and ridge on wide tables, and on large sparse ones."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,13 +14,13 @@ from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION
 from biasvar.kernels.ridge.dual import fit_duals
-from biasvar.kernels.ridge.iterative import solve_iteratively
+from biasvar.kernels.ridge.iterative import is_too_large, solve_iteratively
 from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
 from biasvar.kernels.ridge.row_products import row_products
 from biasvar.kernels.threads import single_blas_thread
 
-# Values that the splits of one batch may hold, unless a pair of splits needs more.
-_BATCH_VALUES = 2**22
+# Values that the splits of one batch may hold, unless a few splits need more.
+_BATCH_VALUES, _MIN_BATCH = 2**22, 4
 
 
 class _WeightsLearner(Learner):
@@ -31,7 +31,7 @@ class _WeightsLearner(Learner):
     def __init__(self, data: Dataset, alphas: Floats, fit_intercept: bool, held: int) -> None:
         """`held` is the number of values that one split's fits take up."""
         self.data, self.alphas, self.fit_intercept = data, alphas, fit_intercept
-        self._batch = max(_BATCH_VALUES // held, 2)
+        self._batch = max(_BATCH_VALUES // held, _MIN_BATCH)
 
     @abstractmethod
     def _answers(self, splits: Splits, weights: Floats) -> Iterator[tuple[Floats, Bools]]:
@@ -63,7 +63,7 @@ class WideRidgeLearner(_WeightsLearner):
         self, data: Dataset, alphas: Floats, fit_intercept: bool, scaling: Scaling | None
     ) -> None:
         n, k = data.targets.shape
-        check_moments_fit(n, 6)
+        check_moments_fit(n, 6 if scaling is None else 3 * _MIN_BATCH)
         own_products = 0 if scaling is None else 3 * n * n + data.matrix.shape[1]
         super().__init__(data, alphas, fit_intercept, n * k * len(alphas) + own_products)
         if scaling or (data.weights is not None and not data.weights.all()):
@@ -100,16 +100,39 @@ class WideRidgeLearner(_WeightsLearner):
 
 
 class SparseRidgeLearner(_WeightsLearner):
-    """Iterates for every split and penalty, with no copy of the training rows."""
+    """Iterates for every split and penalty, with no copy of the training rows.
 
-    def __init__(self, data: Dataset, alphas: Floats, fit_intercept: bool) -> None:
+    If that takes over `max_steps`, the `direct` learner takes over where the table allows it.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        alphas: Floats,
+        fit_intercept: bool,
+        max_steps: int,
+        direct: Callable[[], Learner | None],
+    ) -> None:
+        self._max_steps, self._make_direct = max_steps, direct
+        self._direct: Learner | None = None
         check_finite("X", data.matrix)
         held = data.n_rows + data.matrix.shape[1] * data.targets.shape[1] * len(alphas)
         super().__init__(data, alphas, fit_intercept, held)
 
     def _answers(self, splits: Splits, weights: Floats) -> Iterator[tuple[Floats, Bools]]:
-        X = self.data.matrix
-        fits = solve_iteratively(X, self.data.targets, weights, self.alphas, self.fit_intercept)
+        X, y = self.data.matrix, self.data.targets
+        fits = solve_iteratively(X, y, weights, self.alphas, self.fit_intercept, self._max_steps)
         for index, (coefs, intercepts, converged) in enumerate(zip(*fits, strict=True)):
             values = X[splits.test_rows(index)] @ coefs.reshape(-1, X.shape[1]).T
             yield values.reshape(-1, *intercepts.shape) + intercepts, converged.all(axis=1)
+
+    def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
+        if self._direct is None:
+            answers = super().predict(splits, responses, seeds)
+            if not (answers.solved.all() or is_too_large(self.data.matrix)):
+                self._direct = self._make_direct()
+        return self._direct.predict(splits, responses, seeds) if self._direct else answers
+
+    def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
+        direct = None if is_too_large(self.data.matrix) else self._make_direct()
+        return direct.leave_one_out(responses, approximate) if direct else None

@@ -21,12 +21,6 @@ def _pieces(data: Dataset, sets: RowSets) -> tuple[Moments, Ints]:
     return cut_moments(as_table(data.matrix), data.targets, weights, sets)
 
 
-def _merged(parts: Moments, counts: np.ndarray) -> Moments:
-    is_square = counts.shape[0] == counts.shape[1]
-    is_one_to_one = is_square and np.array_equal(counts, np.eye(len(counts)))
-    return parts if is_one_to_one else merge_moments(parts, counts)
-
-
 def _by_atoms(data: Dataset, sets: RowSets, width: int) -> tuple[Moments, Floats]:
     """Like `_parts`, reading the rows that neighbouring sets share only once."""
     n_sets, first = len(sets.starts), 0
@@ -59,7 +53,9 @@ def _parts(data: Dataset, sets: RowSets) -> tuple[Moments, np.ndarray]:
 
 def moments_of_sets(data: Dataset, sets: RowSets) -> Moments:
     """Return the moments of any sets. Those that share storage, as nested ones do, share work."""
-    return _merged(*_parts(data, sets))
+    parts, counts = _parts(data, sets)
+    is_one_to_one = len(counts) == len(parts.weight) and (counts == np.eye(len(counts))).all()
+    return parts if is_one_to_one else merge_moments(parts, counts)
 
 
 def partition(splits: Splits) -> RowSets | None:
@@ -102,7 +98,9 @@ def training_and_test_moments(data: Dataset, splits: Splits) -> tuple[Moments, M
     if parts is not None:
         pieces, owners = _pieces(data, parts)
         is_test = np.arange(count)[:, None] == owners
-        return merge_moments(pieces, ~is_test), _merged(pieces, is_test)
+        are_whole = len(owners) == len(parts.starts) == count
+        test = pieces if are_whole else merge_moments(pieces, is_test)
+        return merge_moments(pieces, ~is_test), test
     sides = splits.train, select_sets(splits.test, slice(None, None, _run_length(splits.test)))
     spans = [side.rows[side.starts.min() : side.stops.max()] for side in sides]
     moves = -sides[0].starts.min(), len(spans[0]) - sides[1].starts.min()

@@ -20,10 +20,11 @@ from biasvar.estimators.linear import LinearRegressor
 from biasvar.estimators.search import GridSearchCV
 from biasvar.inputs import check_choice, check_finite, check_number
 from biasvar.kernels.arrays import Floats, frozen
-from biasvar.kernels.ridge.iterative import needs_iteration
+from biasvar.kernels.ridge.iterative import is_too_large
 from biasvar.kernels.ridge.leave_one_out import leave_one_out
 from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
 from biasvar.kernels.rows import flat_rows
+from biasvar.kernels.threads import single_blas_thread
 
 _NOT_CONVERGED = "The sparse solver did not converge. Scale the columns or raise alpha."
 
@@ -36,12 +37,12 @@ def ridge_problem(data: Dataset, fit_intercept: bool, *, direct: bool) -> Iterat
     """
     check_choice("fit_intercept", fit_intercept, (True, False))
     check_remote_shape(data)
-    if direct or not needs_iteration(data.matrix):
+    if direct or not is_too_large(data.matrix):
         check_moments_fit(min(data.matrix.shape), 6)
     if data.weights is not None and not data.weights.all():
         check_finite("X", data.matrix)
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), single_blas_thread:
             yield RidgeProblem(data.matrix, data.targets, data.weights, bool(fit_intercept))
     except NotFiniteError:
         check_finite("X", data.matrix)
@@ -66,12 +67,17 @@ class _LeastSquares(LinearRegressor):
         n_targets = problem.y.shape[1]
         if len(alphas) not in (1, n_targets):
             raise ValueError(f"alpha has {len(alphas)} values, but y has {n_targets} target(s).")
-        coef, intercept = np.empty((n_targets, problem.n_columns)), np.empty(n_targets)
-        for alpha in set(alphas.tolist()):
-            targets = slice(None) if len(alphas) == 1 else np.flatnonzero(alphas == alpha)
-            coef[targets], intercept[targets], converged = problem.fit(alpha, targets)
-            if not converged:
-                warnings.warn(_NOT_CONVERGED, ConvergenceWarning, stacklevel=4)
+        if len(distinct := set(alphas.tolist())) == 1:
+            coef, intercept, converged = problem.fit(distinct.pop(), slice(None))
+        else:
+            coef, intercept = np.empty((n_targets, problem.n_columns)), np.empty(n_targets)
+            converged = True
+            for alpha in distinct:
+                targets = np.flatnonzero(alphas == alpha)
+                coef[targets], intercept[targets], has_converged = problem.fit(alpha, targets)
+                converged &= has_converged
+        if not converged:
+            warnings.warn(_NOT_CONVERGED, ConvergenceWarning, stacklevel=4)
         self._set_fit(coef, intercept, is_vector=is_vector)
 
 
@@ -174,9 +180,10 @@ class RidgeCV(_LeastSquares):
 
     def _choose(self, alphas: Floats, scores: Floats) -> None:
         """Take the best of penalties × (targets, or 1) scores. NaN never wins."""
-        if np.isnan(scores).all(axis=0).any():
+        top = np.fmax.reduce(scores)
+        if np.isnan(top).any():
             raise ValueError("No alpha has a score: the scoring is undefined on these splits.")
-        best, top = alphas[np.nanargmax(scores, axis=0)], np.nanmax(scores, axis=0)
+        best = alphas[(scores == top).argmax(axis=0)]
         self.alpha_, self.best_score_ = (best, top) if len(best) > 1 else (best.item(), top.item())
 
     def _fold_scores(self, data: Dataset, alphas: Floats) -> Floats:
@@ -217,7 +224,9 @@ class RidgeCV(_LeastSquares):
             kept = (squares if self.scoring is None else predictions).T
             self.cv_results_ = kept.reshape(*data.y.shape, -1)
         if self.scoring is None:
-            errors = errors if self.alpha_per_target else errors.mean(axis=1, keepdims=True)
+            errors = (
+                errors if self.alpha_per_target else errors.sum(axis=1)[:, None] / errors.shape[1]
+            )
             return -errors / data.n_rows
         scorer = get_scorer(self.scoring)
         weights = {} if data.weights is None else {"sample_weight": data.weights}

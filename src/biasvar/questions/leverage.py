@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from biasvar.engine.dataset import make_dataset
+from biasvar.engine.dataset import make_dataset, numeric_matrix
 from biasvar.estimators.ridge import ridge_problem
 from biasvar.inputs import check_number
 from biasvar.kernels.arrays import Floats
@@ -27,7 +27,8 @@ def leverage(
     no penalty they sum to the rank of X, counting the intercept's column of ones.
     """
     check_number("alpha", alpha, at_least=0)
-    X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
+    if not (type(X) is np.ndarray and numeric_matrix(X) is not None):
+        X = check_array(X, accept_sparse="csr", ensure_all_finite=False, input_name="X")
     data = make_dataset(X, np.zeros(X.shape[0]), classify=False, sample_weight=sample_weight)
     with thread_limit(n_jobs), ridge_problem(data, fit_intercept, direct=True) as problem:
         return leverages(problem, float(alpha))

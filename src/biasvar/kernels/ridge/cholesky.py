@@ -14,6 +14,8 @@ from biasvar.kernels.threads import run
 
 # Moments square the condition number. Up to this one, a solution keeps about ten digits.
 MAX_CONDITION = 1e6
+# Below this, a bound on the condition number serves as well as a costlier estimate.
+_HARMLESS_CONDITION = 1e3
 # A spread below this share of a column's mean is rounding noise.
 ROUNDING = 1e-15
 
@@ -24,6 +26,31 @@ class Solved(NamedTuple):
     coefs: Floats  # Sets × fits × targets × columns.
     conditions: Floats  # Sets × fits; infinite where the system is singular or not finite.
     whiteners: Floats  # On request, for each system A: the lower triangular T with TᵀT = A⁻¹.
+
+
+@helper
+def _inverse_bound(factor: Floats, p: int, work: Floats) -> float:
+    """Bound ‖(LLᵀ)⁻¹‖₁ by solving for ones with every term of L turned against it."""
+    for i in range(p):
+        total = 1.0
+        for j in range(i):
+            total += abs(factor[i, j]) * work[j]
+        work[i] = total / factor[i, i]
+    bound = 0.0
+    for i in range(p - 1, -1, -1):
+        value = work[i] / factor[i, i]
+        for j in range(i):
+            work[j] += abs(factor[i, j]) * value
+        if not value <= bound:
+            bound = value
+    return bound
+
+
+@helper
+def _scale_columns(matrix: Floats, units: Floats) -> None:
+    for row in range(len(matrix)):
+        for j in range(len(units)):
+            matrix[row, j] *= units[j]
 
 
 @helper
@@ -39,13 +66,10 @@ def solve_one(task: int, scatters: Floats, penalties: Floats, nulls: Floats, out
     # Scaling to a unit diagonal makes the condition number independent of the columns' units.
     for i in range(p):
         diagonal = scatter[i, i] + penalty[i]
-        units[i], sums[i] = 1.0 / math.sqrt(diagonal) if diagonal != 0.0 else 0.0, 0.0
+        unit = 1.0 / math.sqrt(diagonal) if diagonal != 0.0 else 0.0
         for j in range(i):
-            work[i, j] = scatter[i, j] * units[i] * units[j]
-        work[i, i] = 1.0
-    for target in range(n_targets):
-        for i in range(p):
-            coef[target, i] *= units[i]
+            work[i, j] = scatter[i, j] * unit * units[j]
+        units[i], work[i, i] = unit, 1.0
     if nulls.size:
         fortran("dsyrk", ("U", "N", p, nulls.shape[2], 1.0, nulls[index, fit], p, 1.0, work, p))
     for i in range(p):
@@ -53,21 +77,25 @@ def solve_one(task: int, scatters: Floats, penalties: Floats, nulls: Floats, out
         for j in range(i):
             total += abs(work[i, j])
             sums[j] += abs(work[i, j])
-        sums[i] += total
+        sums[i] = total
     norm = 0.0
     for i in range(p):
-        if not sums[i] <= norm:
-            norm = sums[i]
+        norm = max(norm, sums[i]) if sums[i] < math.inf else math.inf
 
     conditions[index, fit] = math.inf
     fortran("dpotrf", ("U", p, work, p, integers))
     if integers[0] == 0 and norm < math.inf:
-        fortran("dpocon", ("U", p, work, p, norm, sums, work[p + 2], integers[1:], integers))
-        conditions[index, fit] = 1.0 / sums[0]
+        conditions[index, fit] = norm * _inverse_bound(work, p, sums)
+        if not conditions[index, fit] <= _HARMLESS_CONDITION:
+            fortran("dpocon", ("U", p, work, p, norm, sums, work[p + 2], integers[1:], integers))
+            conditions[index, fit] = 1.0 / sums[0]
+    _scale_columns(coef, units)
+    if n_targets == 1:
+        fortran("dtrsv", ("U", "T", "N", p, work, p, coef, 1))
+        fortran("dtrsv", ("U", "N", "N", p, work, p, coef, 1))
+    else:
         fortran("dpotrs", ("U", p, n_targets, work, p, coef, p, integers))
-    for target in range(n_targets):
-        for i in range(p):
-            coef[target, i] *= units[i]
+    _scale_columns(coef, units)
     if whiteners.size:
         fortran("dtrtri", ("U", "N", p, work, p, integers))
         for i in range(p):

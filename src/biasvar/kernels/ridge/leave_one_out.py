@@ -20,7 +20,7 @@ from biasvar.kernels.threads import single_blas_thread
 # Dividing by 1 - h magnifies rounding, so rows with less slack than this range are refitted. The
 # limit grows with the condition number.
 _MIN_SLACK, _MAX_SLACK = 1e-5, 0.2
-# Beyond this many such rows, better coordinates for the whole table cost less than their refits.
+# Better coordinates for a square table cost as much as this many refits.
 _FEW_REFITS = 16
 # With at most this many rows for each column, leverages are near 1 and the dual form is better.
 _NEARLY_SQUARE = 1.25
@@ -146,7 +146,10 @@ def _by_leverages(
         # The first band has the greatest leverages, so it alone decides which rows are solved.
         out = _run_band(band, solved, -np.inf if number else band.min_slack, keep)
         n_lost = np.count_nonzero(solved) - np.count_nonzero(out.solved)
-        if n_lost > _FEW_REFITS and band.min_slack > _MIN_SLACK:
+        if (
+            n_lost * len(alphas) > _FEW_REFITS * n / problem.n_columns
+            and band.min_slack > _MIN_SLACK
+        ):
             return _by_leverages(problem, alphas, solved, keep, True)
         solved, kept = out.solved, out.predictions.reshape(len(band.fits), k, -1)
         errors[band.fits] = out.errors.sum(axis=0).reshape(-1, k)

@@ -112,7 +112,7 @@ def leave_rows_out(
     n_tasks = max(-(-n // _TASK_ROWS), min(n // _MIN_TASK_ROWS, _FEW_TASKS))
     errors = np.zeros((n_tasks, outputs))
     out = LeftOut(np.empty(n * keep), np.empty((outputs, n * keep)), errors, solved.copy())
-    fit = Smoother._make(frozen(part) if np.ndim(part) else part for part in fit)
+    fit = Smoother._make(frozen(part) if isinstance(part, np.ndarray) else part for part in fit)
     seconds = n * (rank * (p + 2 * outputs) * 5e-11 + (outputs + 9) * 2e-9)
     run(leave_out_all, X, frozen(y.T), frozen(weights), fit, min_slack, out, seconds=seconds)
     return out

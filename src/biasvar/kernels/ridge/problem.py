@@ -19,7 +19,12 @@ from biasvar.kernels.ridge.compensated import gradient_of
 from biasvar.kernels.ridge.cross import cross_products
 from biasvar.kernels.ridge.dependencies import evident_dependencies
 from biasvar.kernels.ridge.dual import fit_duals
-from biasvar.kernels.ridge.iterative import has_tiny_values, needs_iteration, solve_iteratively
+from biasvar.kernels.ridge.iterative import (
+    affordable_steps,
+    has_tiny_values,
+    is_too_large,
+    solve_iteratively,
+)
 from biasvar.kernels.ridge.orthogonal import Factorisation, Whitener, triangular_factor
 from biasvar.kernels.ridge.row_products import RowProducts, row_products
 from biasvar.kernels.scatter import SMALLEST_VARIANCE, Moments, total_moments
@@ -163,20 +168,25 @@ class RidgeProblem:
 
     @single_blas_thread
     def fit(self, alpha: float, targets: Targets) -> LinearFit:
-        if needs_iteration(self.X):
-            return self._fit_iteratively(alpha, targets)
+        # A direct solution is certain, and cheap once it has been prepared.
+        is_prepared = "moments" in vars(self) or "row_products" in vars(self)
+        n_targets = self.y[:1, targets].size
+        if not is_prepared and (steps := affordable_steps(self.X, n_targets=n_targets)):
+            fit = self._fit_iteratively(alpha, targets, steps)
+            if fit.converged or is_too_large(self.X):
+                return fit
         coef = (self._fit_dual if self.is_wide else self._fit_primal)(alpha, targets)
         if coef is None:
             return self._refined_fit(alpha, targets)
         return LinearFit(coef, self.level[targets] - coef @ self.centre)
 
-    def _fit_iteratively(self, alpha: float, targets: Targets) -> LinearFit:
+    def _fit_iteratively(self, alpha: float, targets: Targets, steps: int) -> LinearFit:
         X, weights = self.X, self.row_weights
         if alpha == 0 and has_tiny_values(X):
             is_used = weights @ abs(X) > 0
             _refuse_underflow(is_used & (weights @ X.power(2) < SMALLEST_VARIANCE))
         y, alphas = self.y[:, targets], np.array([alpha])
-        fits = solve_iteratively(X, y, weights[None], alphas, self.fit_intercept)
+        fits = solve_iteratively(X, y, weights[None], alphas, self.fit_intercept, steps)
         if not np.isfinite(fits.intercepts).all():
             raise NotFiniteError
         return LinearFit(fits.coefs[0, 0], fits.intercepts[0, 0], bool(fits.converged.all()))
@@ -198,11 +208,12 @@ class RidgeProblem:
         """Return the duals, the coefficients that they stand for, and the condition number."""
         products, weights = self.row_products.products, self.row_weights[None]
         fits = fit_duals(products, y, weights, np.array([alpha]), self.fit_intercept)
-        duals = fits.duals[0, 0]
-        origins = np.outer(duals.sum(axis=1), self.centre)
+        duals, levels = fits.duals[0, 0], np.zeros(y.shape[1])
         if sparse.issparse(self.X):
-            return duals, duals @ self.X - origins, fits.conditions.item()
-        return duals, linear_predictions(self.X.T, duals, 0.0).T - origins, fits.conditions.item()
+            coef = duals @ self.X - np.outer(duals.sum(axis=1), self.centre)
+        else:
+            coef = cross_products(as_table(self.X), duals.T, NO_WEIGHTS, self.centre, levels)
+        return duals, coef, fits.conditions.item()
 
     def _fit_dual(self, alpha: float, targets: Targets) -> Floats | None:
         y, weights = self.y[:, targets], self.row_weights

@@ -71,7 +71,9 @@ def _solve(total: float, mean: Floats, scatter: Floats, p: int, alpha: float) ->
         is_constant = scatter[j, j] <= total * (ROUNDING * mean[j]) ** 2
         penalties[0, 0, j] = np.inf if is_constant else alpha
     out = Solved(np.empty((1, 1, width - p, p)), np.empty((1, 1)), np.zeros((1, 1, p, p)))
-    out.coefs[0, 0] = scatter[p:, :p]
+    for target in range(width - p):
+        for j in range(p):
+            out.coefs[0, 0, target, j] = scatter[p + target, j]
     scatters = scatter.astype(np.float64).copy().reshape(1, width, width)
     solve_all(Team(1, 0), scatters, penalties, np.empty((0, 0, 0, 0)), out)
     if not (total > 0 and out.conditions[0, 0] <= MAX_CONDITION):
