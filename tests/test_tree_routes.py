@@ -9,7 +9,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import biasvar as bv
-from biasvar.engine import boosting, forests, tree_rows
+from biasvar.engine import boosting, chunks, forests, sorted_columns
 from biasvar.engine.dataset import make_dataset
 from biasvar.engine.plans import listed
 from biasvar.engine.refit import fit_rows, respond
@@ -86,9 +86,9 @@ def test_compiled_route_equals_refits(model, train_size, weighted, n_classes):
 
 
 @pytest.mark.parametrize("model", TREE_MODELS[4:], ids=repr)
-@pytest.mark.parametrize("chunk_bytes", [1, tree_rows.CHUNK_BYTES])
+@pytest.mark.parametrize("chunk_bytes", [1, chunks.CHUNK_BYTES])
 def test_sizes_share_one_learner(model, chunk_bytes, monkeypatch):
-    monkeypatch.setattr(tree_rows, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", chunk_bytes)
     (name,) = model._shared_parameters
     models, data = [clone(model).set_params(**{name: n}) for n in (9, 1, 5, 9)], make_data(model)
     assert len(Resampler(models, data).families) == 1
@@ -113,8 +113,8 @@ def test_a_sweep_over_rounds_boosts_once_for_each_split(monkeypatch):
 
 
 def test_columns_are_sorted_once_for_all_models_and_splits(monkeypatch):
-    sorts, sort = [], tree_rows._sort_spans
-    monkeypatch.setattr(tree_rows, "_sort_spans", lambda *args: sorts.append(1) or sort(*args))
+    sorts, sort = [], sorted_columns._sort_spans
+    monkeypatch.setattr(sorted_columns, "_sort_spans", lambda *args: sorts.append(1) or sort(*args))
     models = [TREE_MODELS[0], TREE_MODELS[4], TREE_MODELS[6]]
     list(
         Resampler(models, make_data(models[0])).outcomes(
@@ -149,7 +149,7 @@ def test_bagging_runs_through_a_linear_learner(weighted):
     ("dtype", "weighted", "chunk_bytes"), [("f8", True, 1), ("f4", False, 2**26)]
 )
 def test_a_scaler_in_front_runs_compiled(model, dtype, weighted, chunk_bytes, monkeypatch):
-    monkeypatch.setattr(tree_rows, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", chunk_bytes)
     data = make_data(model, weighted=weighted)
     # On a grid many test values lie on a threshold, where the scaler's rounding decides.
     data = data.with_features((10 * data.X).round().astype(dtype))

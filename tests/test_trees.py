@@ -50,26 +50,27 @@ def test_every_split_is_the_best_of_an_exhaustive_search(criterion, width, seed,
     impurity = entropy_impurity if criterion == "entropy" else squared_impurity
     model = kind(criterion=criterion, min_samples_leaf=min_leaf, random_state=0)
     nodes = model.fit(X, y, weights)._trees.nodes
-    pending = [(0, np.arange(len(X)))]
+    pending = [(0 if model.get_n_leaves() > 1 else ~0, np.arange(len(X)))]
     while pending:
         index, rows = pending.pop()
-        node, own = nodes[index], (targets[rows], weights[rows], impurity)
+        own = (targets[rows], weights[rows], impurity)
         costs = [split_cost(left, *own) for left in every_split(X[rows], min_leaf)]
-        if node["left"] == 0:
+        if index < 0:
             assert not costs or np.ptp(targets[rows], axis=0).max() == 0
-            assert (model.apply(X[rows]) == index).all()
+            assert (model.apply(X[rows]) == ~index).all()
             continue
+        node, (low, high, missing) = nodes[index], nodes[index]["children"]
         column = X[rows, node["feature"]]
-        left = (column <= node["threshold"]) | (np.isnan(column) & (not node["missing_right"]))
+        left = (column <= node["threshold"]) | (np.isnan(column) & (missing == low))
         assert min_leaf <= left.sum() <= len(rows) - min_leaf
         assert split_cost(left, *own) == pytest.approx(min(costs), abs=1e-9)
-        pending += [(node["left"], rows[left]), (node["left"] + 1, rows[~left])]
+        pending += [(low, rows[left]), (high, rows[~left])]
 
 
 @pytest.mark.parametrize(
     "limit",
     [
-        {"max_depth": 3},
+        {"max_depth": 3, "min_samples_leaf": 10},
         {"max_leaf_nodes": 9},
         {"min_samples_leaf": 0.05},
         {"min_samples_split": 60, "min_samples_leaf": 10},

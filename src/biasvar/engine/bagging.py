@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.dummy import DummyClassifier
 
+from biasvar.engine.chunks import chunks
 from biasvar.engine.dataset import Dataset, take_rows
 from biasvar.engine.ensembles import EnsembleLearner, bag_sizes, count_bags
 from biasvar.engine.learner import Learner, Predictions, Response, response_width
 from biasvar.engine.refit import fit_rows, respond
+from biasvar.engine.resampling import has_every_class
 from biasvar.engine.splits import Splits
-from biasvar.engine.tree_rows import chunks
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.rows import RowSets, positions, row_sets, rows_of, select_sets, set_sizes
 
@@ -107,9 +108,7 @@ class BaggingLearner(EnsembleLearner):
         answers = np.empty((offsets[-1], response_width(response, data)))
         solved = np.ones(len(bags), bool)
         if data.classes is not None and self.member.needs_every_class:
-            codes, starts = data.codes[bags.train.rows], bags.train.starts
-            for code in range(len(data.classes)):
-                solved &= np.logical_or.reduceat(codes == code, starts)
+            solved = has_every_class(data, bags)
         if len(chosen := np.flatnonzero(solved)):
             learnt = self.member.predict(
                 bags.select(chosen), [response], frozen(seeds[chosen], np.int64)

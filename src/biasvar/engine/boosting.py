@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from biasvar.engine.chunks import chunks
 from biasvar.engine.class_scores import probabilities
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.ensembles import EnsembleLearner
 from biasvar.engine.learner import Predictions, Response
+from biasvar.engine.sorted_columns import sorted_samples
 from biasvar.engine.tree_rows import (
     Shape,
     add_predictions,
-    chunks,
+    as_grid,
     empty_trees,
     node_bytes,
     some_trees,
-    sorted_samples,
 )
 from biasvar.inputs import check_fits
 from biasvar.kernels import threads
@@ -182,7 +183,7 @@ class Booster:
             )
             losses = np.full((count, rounds + 1), np.nan)
             held_raw = np.repeat(baselines, set_sizes(held), axis=0)
-            watch = Watch(self.X, self.data.targets, self.weights, held, held_raw, losses)
+            watch = Watch(as_grid(self.X), self.data.targets, self.weights, held, held_raw, losses)
             trees = empty_trees(count, rounds * self.width, leaves, 1)
             seconds = 2e-9 * rounds * self.width * (cells + leaves * bins.n_bins.sum())
             arguments = (samples, bins, bundles, schedule, watch, trees)
@@ -218,7 +219,7 @@ class BoostingLearner(EnsembleLearner):
             sums = np.repeat(boosted.baselines, set_sizes(own), axis=0)
             for stage in self._stages(slice(0, rounds)):
                 trees = some_trees(boosted.trees, slice(stage.start * width, stage.stop * width))
-                add_predictions(self.booster.X, own, trees, sums)
+                add_predictions(as_grid(self.booster.X), own, trees, sums)
                 raw[self.sizes == stage.stop, lines] = sums
         if self.data.classes is None:
             return self._responses(raw, responses)

@@ -6,29 +6,30 @@ from typing import NamedTuple
 
 import numpy as np
 
+from biasvar.engine.chunks import chunks, runs
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.ensembles import EnsembleLearner, bag_sizes, count_bags
 from biasvar.engine.learner import Predictions, Response
+from biasvar.engine.sorted_columns import sorted_samples
 from biasvar.engine.tree_rows import (
     Shape,
     add_predictions,
-    chunks,
+    as_grid,
     empty_trees,
     node_bytes,
-    runs,
     some_trees,
-    sorted_samples,
 )
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.rows import RowSets, positions, row_sets, select_sets, set_sizes
-from biasvar.kernels.trees.columns import RANK_SHIFT, Samples, fill_ranks
-from biasvar.kernels.trees.exact import ENTROPY, GINI, VARIANCE
+from biasvar.kernels.trees.columns import RANK_SHIFT, Samples, fill_places
 from biasvar.kernels.trees.forests import Planting, grow_trees
 from biasvar.kernels.trees.grower import Trees
+from biasvar.kernels.trees.impurity import ENTROPY, GINI, VARIANCE
+from biasvar.kernels.trees.lists import fits_words
 
 # Sorting one column of a node costs about as much as keeping this many in order.
-_NODE_SORT_COST = 5
+_NODE_SORT_COST = 2
 # Where a bag is under one row in this many, a few trees at a time get only the rows they drew.
 _THIN_BAG = 64
 _THIN_TREES = 4  # For each thread.
@@ -54,12 +55,12 @@ class Grown(NamedTuple):
     draws: np.ndarray  # Sets × trees × each set's rows.
 
 
-def _ranks(samples: Samples) -> np.ndarray:
-    """Return columns × rows: the rank of each value."""
+def _places(samples: Samples) -> np.ndarray:
+    """Return columns × rows: the place of each row in its sorted column."""
     starts, stops = np.unique(samples.spans, axis=0).T
-    ranks = np.empty(samples.entries.shape, np.uint32)
-    fill_ranks(samples.entries, np.repeat(starts, stops - starts), ranks)
-    return ranks
+    places = np.empty(samples.entries.shape, np.int32)
+    fill_places(samples.entries, np.repeat(starts, stops - starts), places)
+    return places
 
 
 def _drawn_rows(sets: RowSets, draws: np.ndarray) -> tuple[RowSets, np.ndarray]:
@@ -101,18 +102,27 @@ class ForestGrower:
         # A column that is mostly its lowest value costs next to nothing to keep in order.
         lowest, middle = samples.entries[:, [0, samples.spans[0, 1] // 2]].T >> RANK_SHIFT
         keeping = n_features * size + np.count_nonzero(lowest != middle) * bag * levels
-        return not settings.max_bins and bool(sorting < keeping)
+        return (
+            not settings.max_bins
+            and settings.shape.max_features < n_features
+            and bool(sorting < keeping)
+        )
 
     def _sorted(self, sets: RowSets, bag: int, n_trees: int) -> tuple[Samples, np.ndarray]:
-        """Return the sets' sorted columns, and their ranks if nodes are to sort for themselves."""
+        """Return the sets' sorted columns, and their places if nodes are to sort for themselves."""
         samples = sorted_samples(self.data, self.X, self.data.targets, self.weights, sets, n_trees)
         sorts = self._sorts_in_nodes(samples, bag)
-        return samples, _ranks(samples) if sorts else np.empty((0, 0), np.uint32)
+        return samples, _places(samples) if sorts else np.empty((0, 0), np.int32)
 
     def grow(self, sets: RowSets, seeds: Ints, n_trees: int) -> Iterator[Grown]:
         """Yield each set's trees in order, a bounded number at a time."""
         settings, n_features, team = self.settings, self.X.shape[1], threads.available_threads()
         size, bins = int(set_sizes(sets).max()), int(settings.max_bins or 0)
+        if not fits_words(max(size, len(self.X)), n_features):
+            raise ValueError(
+                f"{max(size, len(self.X)):,} rows of {n_features:,} columns are too many for an "
+                "exact tree. Use HistGradientBoosting, or fewer rows."
+            )
         bag = int(bag_sizes(np.array([size]), settings.max_samples)[0])
         leaves, is_thin = settings.shape.most_leaves(min(size, bag)), bag * _THIN_BAG < size
         tree_bytes = node_bytes(leaves, self.width) + 4 * size + 8 * n_features
@@ -124,7 +134,7 @@ class ForestGrower:
                 batches = runs(n_trees, _THIN_TREES * team)
             else:
                 batches = chunks(n_trees, tree_bytes * len(limits), 2 * team)
-                samples, ranks = self._sorted(own, bag, n_trees)
+                samples, places = self._sorted(own, bag, n_trees)
             for numbers in batches:
                 count, draws = numbers.stop - numbers.start, np.empty((0, 0, 0), np.int32)
                 if settings.bootstrap:
@@ -132,9 +142,9 @@ class ForestGrower:
                 used_draws = draws
                 if is_thin:
                     drawn, used_draws = _drawn_rows(own, draws)
-                    samples, ranks = self._sorted(drawn, bag, count)
+                    samples, places = self._sorted(drawn, bag, count)
                 planting = Planting(
-                    limits, own_seeds, numbers.start, used_draws, bins, self.criterion, ranks
+                    limits, own_seeds, numbers.start, used_draws, bins, self.criterion, places
                 )
                 trees = empty_trees(len(limits), count, leaves, self.width)
                 gains = np.zeros((trees.roots.size, n_features))
@@ -163,6 +173,6 @@ class ForestLearner(EnsembleLearner):
             own, first = select_sets(test, grown.sets), grown.numbers.start
             for stage in self._stages(grown.numbers):
                 trees = some_trees(grown.trees, slice(stage.start - first, stage.stop - first))
-                add_predictions(self.grower.X, own, trees, sums[lines])
+                add_predictions(as_grid(self.grower.X), own, trees, sums[lines])
                 means[self.sizes == stage.stop, lines] = sums[lines] / stage.stop
         return self._responses(as_answers(means, self.data.classes), responses)

@@ -5,21 +5,22 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
+from biasvar.engine.chunks import chunks
 from biasvar.engine.dataset import Dataset, take_rows
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
 from biasvar.engine.refit import unanswered
 from biasvar.engine.splits import Splits
-from biasvar.engine.tree_rows import chunks
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Ints, frozen
 from biasvar.kernels.rows import row_sets, set_sizes
+from biasvar.kernels.scaler import scaler_divisors
 
 
 class ScaledLearner(Learner):
     """Gives each split its own scaled copy of its rows, and fits those copies together.
 
-    Scaling keeps a column's order, but its rounding decides the side of a value that lies on a
-    threshold. So the scaler is the real one, and sees the rows as a pipeline would.
+    Rounding decides the side of a value that lies on a tree's threshold, so the copies equal a
+    pipeline's to the last bit.
     """
 
     def __init__(
@@ -31,17 +32,41 @@ class ScaledLearner(Learner):
     ) -> None:
         self.data, self.scaling = data, scaling
         self.n_models, self.learner_for = n_models, learner_for
+        # Narrower numbers also arrive as a float32 matrix, but a scaler keeps float16.
+        self._is_plain_float32 = (
+            data.weights is None
+            and data.matrix.dtype == np.float32
+            and np.asarray(take_rows(data.X, np.arange(1))).dtype == np.float32
+            and bool(np.isfinite(data.matrix).all())
+        )
+
+    def _scale(self, train: Ints, taken: Ints) -> np.ndarray:
+        """Return the `taken` rows, which start with the training rows, scaled as those are."""
+        data, (centre, scale) = self.data, self.scaling
+        if self._is_plain_float32:
+            # Rounding to float32 hides the order in which the mean and variance were summed.
+            rows = data.matrix[taken]
+            centred = rows[: len(train)].astype(np.float64)
+            mean = centred.mean(axis=0)
+            centred -= mean
+            variance = np.einsum("ij,ij->j", centred, centred) / len(train)
+            if centre:
+                rows -= mean.astype(np.float32)
+            if scale:
+                rows /= scaler_divisors(len(train), mean, variance).astype(np.float32)
+            return rows
+        scaler = StandardScaler(with_mean=centre, with_std=scale)
+        weights = None if data.weights is None else data.weights[train]
+        scaler.fit(take_rows(data.X, train), sample_weight=weights)
+        return np.asarray(scaler.transform(take_rows(data.X, taken)))
 
     def _scaled(self, splits: Splits) -> tuple[Dataset, Splits]:
         """Return each split's training rows and then its test rows, and the splits of those."""
         data, parts, taken = self.data, [], []
         for index in range(len(splits)):
             train = splits.train_rows(index)
-            scaler = StandardScaler(with_mean=self.scaling.centre, with_std=self.scaling.scale)
-            weights = None if data.weights is None else data.weights[train]
-            scaler.fit(take_rows(data.X, train), sample_weight=weights)
             taken.append(np.concatenate([train, splits.test_rows(index)]))
-            parts.append(np.asarray(scaler.transform(take_rows(data.X, taken[-1]))))
+            parts.append(self._scale(train, taken[-1]))
         rows, bounds = np.concatenate(taken), np.cumsum([0, *map(len, taken)])
         weights = None if data.weights is None else frozen(data.weights[rows])
         X, targets = np.concatenate(parts), frozen(data.targets[rows])

@@ -1,6 +1,7 @@
 """Bagging of any model."""
 
 import numbers
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -9,13 +10,15 @@ import sklearn
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import get_tags
 from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
 
 from biasvar.engine.bagging import Bagger, BaggingLearner, as_votes
+from biasvar.engine.chunks import chunks
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner
 from biasvar.engine.refit import respond
 from biasvar.engine.routes import find_families
-from biasvar.engine.tree_rows import all_rows, chunks, weighted_rows
+from biasvar.engine.tree_rows import TreeStore, all_rows, weighted_rows
 from biasvar.estimators.ensemble import Ensemble, ProbableClass, check_count_or_share
 from biasvar.estimators.out_of_bag import OutOfBag, check_oob_score
 from biasvar.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor, feature_count
@@ -23,6 +26,9 @@ from biasvar.inputs import as_seed, check_choice
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import RowSets, rows_of
 from biasvar.kernels.threads import thread_limit
+
+# Some bags, and a seed for each.
+Batches = Iterator[tuple[RowSets, Ints]]
 
 
 @dataclass(eq=False, repr=False)
@@ -70,6 +76,10 @@ class _Bagging(Ensemble):
     def _draws_columns(self, n_features: int) -> bool:
         return self.bootstrap_features or feature_count(self.max_features, n_features) < n_features
 
+    def _only_splits(self) -> bool:
+        model = self._model()
+        return isinstance(model, Ensemble) and model._only_splits()
+
     def _check_matrix(self, data: Dataset) -> None:
         """Leave the data to the member's learner."""
 
@@ -93,16 +103,35 @@ class _Bagging(Ensemble):
         )
         return random.choice(n_features, count, replace=self.bootstrap_features)
 
-    def _fit_members(
-        self, bagger: Bagger, bags: RowSets, seeds: Ints, columns: list[Any]
-    ) -> list[Any]:
+    def _fit_members(self, bagger: Bagger, batches: Batches, unseen: OutOfBag) -> None:
+        for bags, seeds in batches:
+            columns = [self._columns(seed) for seed in seeds]
+            jobs = (
+                (rows_of(bags, index), seed, columns[index]) for index, seed in enumerate(seeds)
+            )
+            first = len(self._members)
+            self._members += Parallel(self.n_jobs)(delayed(bagger.fit_member)(*job) for job in jobs)
+            self._member_columns += columns
+            for index in range(len(seeds) if self.oob_score else 0):
+                if len(left_out := unseen.rows(rows_of(bags, index))):
+                    unseen.add(left_out, self._votes(first + index, bagger.data.matrix[left_out]))
+
+    def _fit_trees(self, bagger: Bagger, batches: Batches, unseen: OutOfBag) -> None:
+        """Grow all members on columns that are sorted once, and keep them in one model."""
         model = bagger.model
-        is_tree = type(model) in (DecisionTreeClassifier, DecisionTreeRegressor)
-        if is_tree and columns[0] is None and getattr(model, "class_weight", None) is None:
-            model._features(bagger.data.matrix, reset=True)
-            return list(model._fit_copies(bagger.data, bags, seeds))
-        jobs = ((rows_of(bags, index), seed, columns[index]) for index, seed in enumerate(seeds))
-        return list(Parallel(self.n_jobs)(delayed(bagger.fit_member)(*job) for job in jobs))
+        model._features(bagger.data.matrix, reset=True)
+        grower, gains, self._seeds = model._grower(bagger.data), [], []
+        store = TreeStore(grower.width)
+        for bags, seeds in batches:
+            self._seeds += seeds.tolist()
+            for grown in grower.grow(bags, seeds, 1):
+                store.add(grown.trees)
+                gains.append(grown.gains)
+                if self.oob_score:
+                    own = (rows_of(bags, index) for index in range(len(seeds))[grown.sets])
+                    unseen.add_trees(grower.X, grown.trees, own)
+        self._forest = model._keep(bagger.data.classes, store.finish(), np.concatenate(gains))
+        self._member_columns = [None] * len(self._seeds)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a copy of the model on each bag.
@@ -116,22 +145,31 @@ class _Bagging(Ensemble):
             raise ValueError(f"max_samples is more than the {len(rows.rows)} rows to draw from.")
         self._record_targets(data.classes)
         self.estimator_, self._response = self._model(), bagger.response
-        self.estimators_: list[Any] = []
+        self._members: list[Any] = []
         self._member_columns: list[Ints | None] = []
+        self._forest: Any = None
         seed, unseen = np.array([as_seed(self.random_state)]), OutOfBag(data)
+        batches = (
+            bagger.draw(rows, seed, part) for part in chunks(self._size(), 24 * data.n_rows, 2)
+        )
+        is_forest = (
+            type(bagger.model) in (DecisionTreeClassifier, DecisionTreeRegressor)
+            and getattr(bagger.model, "class_weight", None) is None
+            and not self._draws_columns(self.n_features_in_)
+        )
         with thread_limit(self.n_jobs):
-            for chosen in chunks(self._size(), 24 * data.n_rows, 2):
-                bags, seeds = bagger.draw(rows, seed, chosen)
-                self._member_columns += map(self._columns, seeds)
-                self.estimators_ += self._fit_members(
-                    bagger, bags, seeds, self._member_columns[chosen]
-                )
-                for index in range(len(seeds) if self.oob_score else 0):
-                    if len(left_out := unseen.rows(rows_of(bags, index))):
-                        votes = self._votes(chosen.start + index, data.matrix[left_out])
-                        unseen.add(left_out, votes)
+            (self._fit_trees if is_forest else self._fit_members)(bagger, batches, unseen)
         unseen.report(self)
         return self
+
+    @property
+    def estimators_(self) -> list[Any]:
+        """The fitted members."""
+        check_is_fitted(self)
+        if (forest := self._forest) is None:
+            return self._members
+        classes = getattr(self, "classes_", None)
+        return list(forest._copies(classes, forest._trees, forest._gains, self._seeds))
 
     @property
     def estimators_features_(self) -> list[Ints]:
@@ -142,15 +180,17 @@ class _Bagging(Ensemble):
     def _votes(self, index: int, X: Any) -> Floats:
         columns, classes = self._member_columns[index], getattr(self, "classes_", None)
         X = X if columns is None else X[:, columns]
-        answers = respond(self.estimators_[index], X, self._response, classes)
+        answers = respond(self._members[index], X, self._response, classes)
         return as_votes(answers, self._response, classes)
 
     def _average(self, X: Any) -> Floats:
         X, total = self._features(X, reset=False), np.zeros(1)
         with thread_limit(self.n_jobs):
-            for index in range(len(self.estimators_)):
+            if self._forest is not None:
+                return self._forest._average(X)
+            for index in range(len(self._members)):
                 total = total + self._votes(index, X)
-        return total / len(self.estimators_)
+        return total / len(self._members)
 
 
 class BaggingRegressor(RegressorMixin, _Bagging):

@@ -9,15 +9,17 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from biasvar.engine.boosting import Booster, BoostingLearner, BoostingSettings
+from biasvar.engine.chunks import runs
 from biasvar.engine.class_scores import probabilities
 from biasvar.engine.class_weights import class_weighted
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner
 from biasvar.engine.tree_rows import (
     Shape,
+    TreeStore,
     add_predictions,
     all_rows,
-    packed,
+    as_grid,
     some_trees,
     weighted_rows,
 )
@@ -27,7 +29,7 @@ from biasvar.estimators.ensemble import (
     check_optional,
 )
 from biasvar.inputs import as_seed, check_choice, check_number
-from biasvar.kernels.arrays import Floats, frozen
+from biasvar.kernels.arrays import Floats
 from biasvar.kernels.losses import HUBER, LOG, SQUARED, Loss
 from biasvar.kernels.trees.bins import MAX_BINS
 
@@ -100,23 +102,25 @@ class _Boosting(Ensemble):
         rows = weighted_rows(all_rows(data.n_rows), booster.weights)
         (boosted,) = booster.boost(rows, np.array([as_seed(self.random_state)]), self._size())
         self._record_targets(data.classes)
-        self._baseline, self._trees = boosted.baselines, packed(boosted.trees)
+        self._baseline, self._trees = boosted.baselines, TreeStore(1).add(boosted.trees).finish()
         self.n_trees_per_iteration_ = booster.width
         self.n_iter_ = self._trees.roots.size // booster.width
         self.validation_score_ = -boosted.losses[~np.isnan(boosted.losses)]
         self.do_early_stopping_ = len(self.validation_score_) > 0
         return self
 
-    def _raw_stages(self, X: Any, *, each_round: bool) -> Iterator[Floats]:
-        X = frozen(self._features(X, reset=False))
-        rows, raw = all_rows(len(X)), np.repeat(self._baseline, len(X), axis=0)
-        step = self.n_trees_per_iteration_ if each_round else self._trees.roots.size
-        for first in range(0, self._trees.roots.size, step):
-            add_predictions(X, rows, some_trees(self._trees, slice(first, first + step)), raw)
+    def _raw_stages(self, X: Any) -> Iterator[Floats]:
+        X, step = self._features(X, reset=False), self.n_trees_per_iteration_
+        grid, rows, raw = as_grid(X), all_rows(len(X)), self._baseline.repeat(len(X), axis=0)
+        for trees in runs(self._trees.roots.size, step):
+            add_predictions(grid, rows, some_trees(self._trees, trees), raw)
             yield raw.copy()
 
     def _raw(self, X: Any) -> Floats:
-        return next(self._raw_stages(X, each_round=False))
+        X = self._features(X, reset=False)
+        raw = self._baseline.repeat(len(X), axis=0)
+        add_predictions(as_grid(X), all_rows(len(X)), self._trees, raw)
+        return raw
 
 
 def _squeezed(raw: Floats) -> Floats:
@@ -164,7 +168,7 @@ class HistGradientBoostingRegressor(RegressorMixin, _Boosting):
 
     def staged_predict(self, X: Any) -> Iterator[Floats]:
         """Yield the prediction after each round."""
-        return map(_squeezed, self._raw_stages(X, each_round=True))
+        return map(_squeezed, self._raw_stages(X))
 
 
 @dataclass(eq=False, repr=False)
@@ -197,11 +201,11 @@ class HistGradientBoostingClassifier(ProbableClass, _Boosting):
 
     def staged_decision_function(self, X: Any) -> Iterator[Floats]:
         """Yield `decision_function` after each round."""
-        return map(_squeezed, self._raw_stages(X, each_round=True))
+        return map(_squeezed, self._raw_stages(X))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Floats]:
         """Yield the probabilities after each round."""
-        return map(probabilities, self._raw_stages(X, each_round=True))
+        return map(probabilities, self._raw_stages(X))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """Yield the most probable classes after each round."""

@@ -12,6 +12,7 @@ from sklearn.base import ClassifierMixin
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.scaled_splits import ScaledLearner
+from biasvar.engine.sorted_columns import scaling_changes_nothing
 from biasvar.estimators.base import Estimator
 from biasvar.inputs import as_seed, check_finite, check_number
 from biasvar.kernels.arrays import Floats
@@ -52,6 +53,10 @@ class Ensemble(Estimator):
         """Return the learner for models like this one. Raise `ValueError` where `fit` would."""
         raise NotImplementedError
 
+    def _only_splits(self) -> bool:
+        """Return whether the model does nothing with X but compare it with thresholds."""
+        return True
+
     def _check_matrix(self, data: Dataset) -> None:
         """Raise `ValueError` for data that `fit` would refuse."""
         if not isinstance(data.matrix, np.ndarray):
@@ -64,8 +69,10 @@ class Ensemble(Estimator):
     ) -> Learner | None:
         if scaling is not None:
             learner_for = functools.partial(cls._learner, models, scaling=None)
-            is_compiled = learner_for(data) is not None
-            return ScaledLearner(data, scaling, len(models), learner_for) if is_compiled else None
+            learner = learner_for(data)
+            if learner is None or (models[0]._only_splits() and scaling_changes_nothing(data)):
+                return learner
+            return ScaledLearner(data, scaling, len(models), learner_for)
         model = models[0]
         # Balanced class weights depend on the training rows.
         if isinstance(getattr(model, "class_weight", None), str):

@@ -6,13 +6,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from biasvar.engine.forests import ForestSettings, Grown, as_answers
+from biasvar.engine.forests import ForestSettings
 from biasvar.engine.tree_rows import (
-    add_predictions,
+    TreeStore,
     all_rows,
-    each_tree,
-    joined,
-    packed,
     weighted_rows,
 )
 from biasvar.estimators.ensemble import check_count_or_share
@@ -26,18 +23,7 @@ from biasvar.estimators.tree import (
 )
 from biasvar.inputs import as_seed, check_choice
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.rows import stack_sets
 from biasvar.kernels.threads import thread_limit
-from biasvar.kernels.trees.grower import Trees
-
-
-def _predict_unseen(grown: Grown, X: Floats, rows: Ints, unseen: OutOfBag) -> None:
-    """Have each tree predict the rows that it did not draw from `rows`."""
-    sets = stack_sets([unseen.rows(rows[draws > 0]) for draws in grown.draws[0]])
-    nodes, values, roots, sizes = grown.trees
-    answers = np.zeros((len(sets.rows), values.shape[1]))
-    add_predictions(X, sets, Trees(nodes, values, roots.T.copy(), sizes.T.copy()), answers)
-    unseen.add(sets.rows, as_answers(answers, unseen.data.classes))
 
 
 @dataclass(eq=False, repr=False)
@@ -74,15 +60,18 @@ class _Forest(TreeModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees. With a bootstrap, rows are drawn in proportion to their weights."""
         data = self._dataset(X, y, sample_weight)
-        grower, parts, gains, unseen = self._grower(data), [], [], OutOfBag(data)
+        grower, gains, unseen = self._grower(data), [], OutOfBag(data)
+        store = TreeStore(grower.width)
         rows = weighted_rows(all_rows(data.n_rows), grower.weights)
         with thread_limit(self.n_jobs):
             for grown in grower.grow(rows, np.array([as_seed(self.random_state)]), self._size()):
-                parts.append(packed(grown.trees))
+                store.add(grown.trees)
                 gains.append(grown.gains)
                 if self.oob_score:
-                    _predict_unseen(grown, grower.X, rows.rows, unseen)
-        self._keep(data.classes, joined(parts), np.concatenate(gains))
+                    unseen.add_trees(
+                        grower.X, grown.trees, (rows.rows[draws > 0] for draws in grown.draws[0])
+                    )
+        self._keep(data.classes, store.finish(), np.concatenate(gains))
         unseen.report(self)
         return self
 
@@ -102,8 +91,8 @@ class _Forest(TreeModel):
         classes = getattr(self, "classes_", None)
         kind = DecisionTreeRegressor if classes is None else DecisionTreeClassifier
         own = {name: getattr(self, name) for name in kind().get_params()}
-        parts = zip(each_tree(self._trees), self._gains, strict=True)
-        return [kind(**own)._keep(classes, tree, gains[None]) for tree, gains in parts]
+        seeds = [self.random_state] * len(self._gains)
+        return list(kind(**own)._copies(classes, self._trees, self._gains, seeds))
 
 
 class RandomForestRegressor(TreeRegressor, _Forest):

@@ -1,13 +1,18 @@
 """Scores each row by the members of an ensemble that never saw it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
 from biasvar.engine.dataset import Dataset
+from biasvar.engine.forests import as_answers
+from biasvar.engine.tree_rows import add_predictions, as_grid
 from biasvar.inputs import check_choice
 from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.rows import stack_sets
+from biasvar.kernels.trees.grower import Trees
 
 _ATTRIBUTES = ("oob_score_", "oob_prediction_", "oob_decision_function_")
 
@@ -34,8 +39,18 @@ class OutOfBag:
     def add(self, rows: Ints, values: Floats) -> None:
         """Add predictions, or class probabilities, for rows that may repeat."""
         n_rows = self.data.n_rows
-        self.sums += np.column_stack([np.bincount(rows, column, n_rows) for column in values.T])
+        self.sums = self.sums + np.column_stack(
+            [np.bincount(rows, column, n_rows) for column in values.T]
+        )
         self.counts += np.bincount(rows, minlength=n_rows)
+
+    def add_trees(self, X: Floats, trees: Trees, bags: Iterable[Ints]) -> None:
+        """Have each tree predict the rows that its bag lacks."""
+        sets = stack_sets([self.rows(bag) for bag in bags])
+        each = trees._replace(roots=trees.roots.reshape(-1, 1), sizes=trees.sizes.reshape(-1, 1))
+        answers = np.zeros((len(sets.rows), trees.values.shape[1]))
+        add_predictions(as_grid(X), sets, each, answers)
+        self.add(sets.rows, as_answers(answers, self.data.classes))
 
     def report(self, model: Any) -> None:
         """Set the model's attributes. Rows in every bag get NaN, and are left out of the score."""

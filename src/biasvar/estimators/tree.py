@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -16,10 +16,11 @@ from biasvar.engine.forests import ForestGrower, ForestLearner, ForestSettings, 
 from biasvar.engine.learner import Learner
 from biasvar.engine.tree_rows import (
     Shape,
+    TreeStore,
     add_predictions,
     all_rows,
+    as_grid,
     each_tree,
-    packed,
     weighted_rows,
 )
 from biasvar.estimators.ensemble import (
@@ -29,9 +30,8 @@ from biasvar.estimators.ensemble import (
     check_optional,
 )
 from biasvar.inputs import as_seed, check_choice, check_number
-from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.rows import RowSets
-from biasvar.kernels.trees.grower import Trees
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.trees.grower import MISSING, Trees
 
 _FEATURE_RULES = {"sqrt": math.sqrt, "log2": math.log2}
 
@@ -103,20 +103,20 @@ class TreeModel(Ensemble):
 
     def _average(self, X: Any) -> Floats:
         """Return the mean of the trees: a column for each output or class."""
-        X = frozen(self._features(X, reset=False))
+        X = self._features(X, reset=False)
         sums = np.zeros((len(X), self._trees.values.shape[1]))
-        add_predictions(X, all_rows(len(X)), self._trees, sums)
+        add_predictions(as_grid(X), all_rows(len(X)), self._trees, sums)
         if self._trees.roots.size > 1:
             sums /= self._trees.roots.size
         return as_answers(sums, getattr(self, "classes_", None))
 
     def _leaves(self, X: Any) -> Ints:
-        """Return rows × trees: the node that each row reaches, counted from the tree's root."""
-        X = frozen(self._features(X, reset=False))
+        """Return rows × trees: the number of the leaf that each row reaches."""
+        X = self._features(X, reset=False)
         trees = self._trees
         numbered = trees._replace(values=np.arange(len(trees.nodes), dtype=np.float64)[:, None])
         reached = np.zeros((len(X), trees.roots.size))
-        add_predictions(X, all_rows(len(X)), numbered, reached)
+        add_predictions(as_grid(X), all_rows(len(X)), numbered, reached)
         return reached.astype(np.int64) - trees.roots
 
     @property
@@ -162,15 +162,16 @@ class DecisionTree(TreeModel):
         grower = self._grower(data)
         rows = weighted_rows(all_rows(data.n_rows), grower.weights)
         (grown,) = grower.grow(rows, np.array([as_seed(self.random_state)]), 1)
-        return self._keep(data.classes, packed(grown.trees), grown.gains)
+        return self._keep(
+            data.classes, TreeStore(grower.width).add(grown.trees).finish(), grown.gains
+        )
 
-    def _fit_copies(self, data: Dataset, sets: RowSets, seeds: Ints) -> Iterator[Self]:
-        """Yield a copy fitted on each set with its seed. The columns are sorted once for all."""
-        for grown in self._grower(data).grow(sets, seeds, 1):
-            for seed, tree, gains in zip(
-                seeds[grown.sets], each_tree(grown.trees), grown.gains, strict=True
-            ):
-                yield replace(self, random_state=int(seed))._keep(data.classes, tree, gains[None])
+    def _copies(
+        self, classes: Any, trees: Trees, gains: Floats, seeds: Iterable[Any]
+    ) -> Iterator[Self]:
+        """Yield a copy of this model for each tree."""
+        for seed, tree, own in zip(seeds, each_tree(trees), gains, strict=True):
+            yield replace(self, random_state=seed)._keep(classes, tree, own[None])
 
     def apply(self, X: Any) -> Ints:
         """Return the number of the leaf that each row reaches."""
@@ -179,15 +180,15 @@ class DecisionTree(TreeModel):
     def get_n_leaves(self) -> int:
         """Return the number of leaves."""
         check_is_fitted(self)
-        return (self._trees.sizes.item() + 1) // 2
+        return int(self._trees.sizes.item())
 
     def get_depth(self) -> int:
         """Return the most splits between the root and a leaf."""
         check_is_fitted(self)
-        left = self._trees.nodes["left"][self._trees.roots.item() :]
-        depth, level = 0, left[:1]
-        while len(level := level[level > 0]):
-            depth, level = depth + 1, left[np.concatenate([level, level + 1])]
+        nodes, depth, level = self._trees.nodes, 0, np.arange(self.get_n_leaves() > 1)
+        while len(level):
+            children = nodes["children"][level, :MISSING]
+            depth, level = depth + 1, children[children > 0]
         return depth
 
 
@@ -228,7 +229,7 @@ class DecisionTreeClassifier(TreeClassifier, DecisionTree):
         """Return the most probable class of each row."""
         leaves = self.apply(X)
         shares = self._trees.values
-        # The winner is found once for each row or for each node, whichever are fewer.
+        # The winner is found once for each row or for each leaf, whichever are fewer.
         if len(leaves) < len(shares):
             return self.classes_[as_answers(shares[leaves], self.classes_).argmax(axis=1)]
         return self.classes_[as_answers(shares, self.classes_).argmax(axis=1)][leaves]

@@ -1,6 +1,5 @@
 """Gradient boosting: each round grows one tree per output on the loss's slopes and curvatures."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,6 @@ from biasvar.kernels.trees.grower import (
 )
 from biasvar.kernels.trees.histograms import (
     STRIDE,
-    SUM_BITS,
     Binned,
     Steps,
     apply_split,
@@ -35,8 +33,8 @@ from biasvar.kernels.trees.histograms import (
     search,
     tally_shard,
 )
-from biasvar.kernels.trees.prediction import BLOCK_ROWS
-from biasvar.kernels.trees.words import signed
+from biasvar.kernels.trees.prediction import BLOCK_ROWS, Grid
+from biasvar.kernels.trees.words import SUM_BITS, bit_length, scale_below, signed
 
 # Less work than this, in rows × columns, is not worth waking a second thread.
 _PARALLEL_CELLS = 16_000
@@ -65,7 +63,7 @@ class Schedule(NamedTuple):
 class Watch(NamedTuple):
     """The rows whose loss decides when to stop. A set that is empty never stops."""
 
-    X: Floats
+    X: Grid
     targets: Floats
     weights: Floats
     sets: RowSets
@@ -95,17 +93,10 @@ def _finish_shard(
 ) -> None:
     """Add a new tree to the raw predictions of a shard's rows."""
     for slot in range(growth.tally[N_LEAVES]):
-        value = values[growth.leaves[slot].node, 0]
+        value = values[slot, 0]
         rows = data.order[0, data.ranges[shard, 2 * slot] : data.ranges[shard, 2 * slot + 1]]
         for place in range(len(rows)):
             raw[rows[place], np.uint64(k)] += value
-
-
-@uncounted
-def _scale_below(total: float, bits: int) -> float:
-    """Return the power of two that brings a total just under 2^bits."""
-    exponent = bits - math.frexp(total)[1]
-    return math.ldexp(1.0, exponent if exponent < 1000 else 1000)
 
 
 @uncounted
@@ -147,9 +138,7 @@ def _grow(
             slot = added if child else kept
             leaf = leaves[slot]
             is_curved = leaf.curvature >= steps.min_curvature
-            values[leaf.node, 0] = (
-                rate * leaf.slope / (leaf.curvature + steps.l2) if is_curved else 0.0
-            )
+            values[slot, 0] = rate * leaf.slope / (leaf.curvature + steps.l2) if is_curved else 0.0
             leaf.gain = 0.0
             if may_split(growth, leaf, limits):
                 search(data, edges, leaf, limits, steps)
@@ -158,7 +147,8 @@ def _grow(
             else:
                 free[n_free] = leaf.start
                 n_free += 1
-        kept, added = branch(growth, limits)
+        added = growth.tally[N_LEAVES]
+        kept = branch(growth, limits, added)
 
 
 @helper
@@ -186,7 +176,7 @@ def _boost_set(
     cell_starts[0] = 0
     for feature in range(n_features):
         cell_starts[feature + 1] = cell_starts[feature] + bins.n_bins[group, feature] + 1
-    count_bits = math.frexp(float(n_rows))[1]
+    count_bits = bit_length(float(n_rows))
     data = Binned(
         bins.codes,
         first,
@@ -203,7 +193,6 @@ def _boost_set(
         np.empty(STRIDE, np.uint8),
         count_bits,
     )
-    curvature_bits = SUM_BITS if count_bits < 62 - SUM_BITS else 62 - count_bits
     leaves, heap = np.empty(schedule.n_slots, LEAF), np.empty(schedule.n_slots, np.int64)
     tally, free = np.empty(2, np.int64), np.empty(schedule.n_histograms, np.int64)
     work = np.empty((2 * len(held.sums), BLOCK_ROWS), np.int64)
@@ -225,8 +214,8 @@ def _boost_set(
             return
         for_each(team, score_block, len(train.sums), (train, schedule.loss, _DERIVATIVES))
         for k in range(n_outputs):
-            slope_scale = _scale_below(column_sum(train.sums, 2 * k + 1), signed(SUM_BITS))
-            scale = _scale_below(column_sum(train.sums, 2 * k + 2), curvature_bits)
+            slope_scale = scale_below(column_sum(train.sums, 2 * k + 1), signed(SUM_BITS))
+            scale = scale_below(column_sum(train.sums, 2 * k + 2), 62 - count_bits)
             steps = Steps(
                 schedule.l2 * scale, 1.0 + schedule.min_curvature * weight / n_rows * scale
             )
@@ -237,7 +226,7 @@ def _boost_set(
             rate = -schedule.learning_rate * scale / slope_scale
             _grow(team, data, bins.edges[group], growth, limits, steps, free, rate, values)
             for_each(team, _finish_shard, team.size, (data, growth, values, train.raw, k))
-            trees.sizes[group, stage * n_outputs + k] = 2 * tally[N_LEAVES] - 1
+            trees.sizes[group, stage * n_outputs + k] = tally[N_LEAVES]
 
 
 @kernel

@@ -8,16 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.compiling import kernel, uncounted
+from biasvar.kernels.compiling import inlined, kernel, uncounted
 from biasvar.kernels.rows import RowSets
-from biasvar.kernels.trees.words import signed
+from biasvar.kernels.trees.words import bit_length, choose, signed, to_bits, unsigned
 
 RANK_SHIFT = 32
 ROW_MASK = 2**RANK_SHIFT - 1
 MISSING_RANK = 2**31 - 1
-RADIX = 256
-_FEW_ENTRIES = 48
-_FEW_RANKS = 4
+_MISSING_KEY = 2**63 - 1
+# A threshold lies this share of its gap above the middle. A value in the very middle, as whole
+# numbers often are, then goes left in any units, and not as rounding decides.
+NUDGE = 1.37e-6
 
 
 class Samples(NamedTuple):
@@ -31,28 +32,70 @@ class Samples(NamedTuple):
     spans: Ints  # Sets × (start, stop).
 
 
-@kernel
-def rank_entries(values: Floats, order: Ints) -> None:
-    """Turn each line of `order`, which has sorted that line of `values`, into entries.
+@inlined
+def _key(value: float) -> int:
+    """Return a word that orders as the value does, with missing values last."""
+    bits = to_bits(value)
+    return choose(value != value, _MISSING_KEY, choose(bits < 0, -(bits & _MISSING_KEY), bits))
 
-    Infinity stands for a missing value.
+
+@kernel
+def fill_keys(X: Floats, first: int, start: int, stop: int, lines: Ints) -> None:
+    """Write words to sort, for a span of the columns from `first`: leading bits, then the row."""
+    kept = -1 << bit_length(float(stop - start))
+    for row in range(stop - start):
+        for line in range(len(lines)):
+            key = _key(X[unsigned(start + row), unsigned(first + line)])
+            lines[line, unsigned(start + row)] = key & kept | row
+
+
+@kernel
+def rank_entries(X: Floats, first: int, start: int, stop: int, lines: Ints) -> bool:
+    """Turn those words, once sorted, into entries. Ranks count from 1.
+
+    Values that share their leading bits are put in order here. Returns False if too many are not.
     """
-    for line in range(len(order)):
-        rank, previous = 0, -np.inf
-        for place in range(order.shape[1]):
-            row, value = order[line, place], values[line, place]
-            rank += value != previous
-            previous = value
-            order[line, place] = (MISSING_RANK if value == np.inf else rank) << RANK_SHIFT | row
+    mask = (1 << bit_length(float(stop - start))) - 1
+    for line in range(len(lines)):
+        words, feature = lines[line, start:stop], unsigned(first + line)
+        leading, top, patience = words[0] ^ mask + 1, 0, 4 * len(words)
+        # First the rank's place holds 1 wherever the value rises.
+        for place in range(len(words)):
+            word, at = words[place], place
+            entry = 1 << RANK_SHIFT | word & mask
+            if word ^ leading | mask != mask:
+                leading, top = word, at
+            else:
+                key = _key(X[unsigned(start + (word & mask)), feature])
+                while at > top:
+                    earlier = _key(X[unsigned(start + (words[at - 1] & mask)), feature])
+                    if earlier <= key:
+                        entry ^= signed(earlier == key) << RANK_SHIFT
+                        break
+                    words[at], at, patience = words[at - 1], at - 1, patience - 1
+                if patience < 0:
+                    return False
+            words[unsigned(at)] = entry
+        rank, present = 0, top if leading | mask == _MISSING_KEY else len(words)
+        for place in range(len(words)):
+            rank += words[place] & ~ROW_MASK
+            words[place] = (rank if place < present else MISSING_RANK << RANK_SHIFT) | words[
+                place
+            ] & ROW_MASK
+    return True
 
 
 @kernel
-def fill_ranks(entries: Ints, starts: Ints, ranks: np.ndarray) -> None:
-    """Write each entry's rank at its row. `starts` gives the start of each place's span."""
+def fill_places(entries: Ints, starts: Ints, places: np.ndarray) -> None:
+    """Write each entry's place in its span at its row, or 0 if it has the span's lowest value.
+
+    `starts` gives the start of each place's span.
+    """
     for line in range(len(entries)):
         for place in range(len(starts)):
-            entry = entries[line, place]
-            ranks[line, starts[place] + (entry & ROW_MASK)] = entry >> RANK_SHIFT
+            entry, start = entries[line, place], starts[place]
+            is_higher = entry ^ entries[line, start] > ROW_MASK
+            places[line, start + (entry & ROW_MASK)] = (place - start) * is_higher
 
 
 @uncounted
@@ -64,7 +107,7 @@ def select_entries(column: Ints, counts: Ints, max_bins: int, out: Ints) -> int:
     """
     size = 0
     for place in range(len(column)):
-        out[np.uint64(size)] = column[place]
+        out[unsigned(size)] = column[place]
         size += counts[column[place] & ROW_MASK] > 0
     if max_bins == 0:
         return size
@@ -87,59 +130,11 @@ def select_entries(column: Ints, counts: Ints, max_bins: int, out: Ints) -> int:
     return size
 
 
-@uncounted
-def sort_by_rank(entries: Ints, ranks: np.ndarray, spare: Ints) -> None:
-    """Give entries their rows' ranks, and sort them. `spare` needs RADIX more places than they."""
-    size, any_bits, all_bits, least = len(entries), 0, -1, MISSING_RANK
-    for place in range(size):
-        row = entries[place] & ROW_MASK
-        rank = signed(ranks[row])
-        entries[place] = spare[place] = rank << RANK_SHIFT | row
-        any_bits, all_bits = any_bits | rank, all_bits & rank
-        least = rank if rank < least else least
-    varying = any_bits ^ all_bits
-    if 0 < varying < _FEW_RANKS:
-        # The zeros of a one-hot column would all queue for one counter, so they go first.
-        rest = np.uint64(0)
-        for place in range(size):
-            entry = entries[place]
-            entries[np.uint64(place) - rest] = spare[rest] = entry
-            rest += np.uint64(entry >> RANK_SHIFT != least)
-        entries, size = entries[size - signed(rest) :], signed(rest)
-        varying = 0
-        for place in range(size):
-            entries[place] = spare[place]
-            varying |= (spare[place] ^ spare[0]) >> RANK_SHIFT
-    if varying and size <= _FEW_ENTRIES:
-        # Counting the smaller entries takes more steps than inserting, but none is a branch.
-        for place in range(size):
-            smaller = 0
-            for other in range(size):
-                smaller += spare[other] < spare[place]
-            entries[np.uint64(smaller)] = spare[place]
-        return
-    starts, shift = spare[size:], RANK_SHIFT
-    while varying:
-        for digit in range(RADIX):
-            starts[digit] = 0
-        for place in range(size):
-            spare[place] = entry = entries[place]
-            starts[entry >> shift & RADIX - 1] += 1
-        total = 0
-        for digit in range(RADIX):
-            starts[digit], total = total, total + starts[digit]
-        for place in range(size):
-            digit = spare[place] >> shift & RADIX - 1
-            entries[np.uint64(starts[digit])] = spare[place]
-            starts[digit] += 1
-        varying, shift = varying >> 8, shift + 8
-
-
-@uncounted
+@inlined
 def threshold_between(low: float, high: float) -> float:
     """Return a threshold that keeps `low` on the left, and not `high`, which may be missing."""
     if high != high:
         return np.inf
-    middle = 0.5 * low + 0.5 * high
+    middle = (0.5 - NUDGE) * low + (0.5 + NUDGE) * high
     # Between neighbouring floats the middle can round up.
-    return middle if low <= middle < high else low
+    return middle if (low <= middle) & (middle < high) else low

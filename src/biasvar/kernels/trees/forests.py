@@ -8,21 +8,19 @@ from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each, stopped
 from biasvar.kernels.streams import stream
-from biasvar.kernels.trees.columns import RADIX, RANK_SHIFT, Samples, select_entries
-from biasvar.kernels.trees.exact import (
-    COUNT,
-    SUMS,
-    TIE,
-    WEIGHT,
-    Sorted,
-    blank_lowest,
-    divide,
-    search,
-    summarise,
+from biasvar.kernels.trees.columns import (
+    MISSING_RANK,
+    RANK_SHIFT,
+    ROW_MASK,
+    Samples,
+    select_entries,
 )
+from biasvar.kernels.trees.exact import PADDING, TIE, fill_thresholds, search
 from biasvar.kernels.trees.grower import (
     LEAF,
     N_LEAVES,
+    N_WAITING,
+    NO_SPLIT,
     Growth,
     Trees,
     branch,
@@ -30,7 +28,10 @@ from biasvar.kernels.trees.grower import (
     offer,
     plant,
 )
-from biasvar.kernels.trees.words import signed
+from biasvar.kernels.trees.impurity import BLOCK_WORDS, SUM_LINES, Targets, summarise
+from biasvar.kernels.trees.lists import Lists, Sorting, divide, write_runs
+from biasvar.kernels.trees.ordering import LANES
+from biasvar.kernels.trees.words import bit_length, signed
 
 
 class Planting(NamedTuple):
@@ -43,43 +44,48 @@ class Planting(NamedTuple):
     draws: np.ndarray
     max_bins: int  # 0 for no limit.
     criterion: int
-    ranks: np.ndarray  # Columns × rows, if each node is to sort the columns that it tries.
+    places: np.ndarray  # Columns × rows, if each leaf is to sort the columns that it tries.
 
 
 @uncounted
 def _grow(
     team: Team,
-    data: Sorted,
+    targets: Targets,
+    lists: Lists,
+    sorting: Sorting,
     growth: Growth,
     limits: Any,
-    count: int,
-    seeds: tuple[int, int],
-    weight: float,
+    free: Ints,
+    total_weight: float,
     values: Floats,
     gains: Floats,
 ) -> None:
-    """Grow a tree on rows that have this total count and weight."""
-    plant(growth, count, stream(seeds[0], seeds[1]))
+    """Grow a planted tree. `free` is room for a stack of slots."""
     leaves = growth.leaves
-    leaves[0].start, leaves[0].stop = 0, len(leaves)
-    weight *= 1.0 - TIE  # A limit that is met exactly must not fail by rounding.
-    kept = added = signed(0)
+    total_weight *= 1.0 - TIE  # A limit that is met exactly must not fail by rounding.
+    min_weight = limits.min_weight_share * total_weight
+    # The slots of finished leaves are used again, which keeps the few in use in cache.
+    kept = added = n_free = signed(0)
     while not stopped(team):
-        for child in range(1 + (added > 0)):
+        for child in range(1 + (added != kept)):
             slot = added if child else kept
             leaf = leaves[slot]
-            impurity = summarise(data, leaf, values[leaf.node])
-            if impurity > 0.0 and may_split(growth, leaf, limits):
-                search(data, leaf, limits, impurity, limits.min_weight_share * weight)
-                if leaf.gain >= limits.min_gain_share * weight:
-                    offer(growth, slot, limits)
-        kept, added = branch(growth, limits)
+            leaf.gain = NO_SPLIT
+            weight, spread = summarise(targets, lists, leaf, values)
+            if spread > 0.0 and may_split(growth, leaf, limits):
+                search(targets, lists, sorting, leaf, limits, weight, spread, min_weight)
+            if leaf.gain >= limits.min_gain_share * total_weight:
+                offer(growth, slot, limits)
+            else:
+                free[n_free], n_free = slot, n_free + 1
+        added = free[n_free - 1] if n_free else growth.tally[N_WAITING]
+        n_free -= n_free > 0
+        kept = branch(growth, limits, added)
         if kept < 0:
             break
         large = leaves[kept]
         gains[large.feature] += large.gain
-        goes_on = may_split(growth, large, limits) & (large.stop - large.start > 2)
-        divide(data, large, leaves[added], goes_on)
+        divide(lists, large, leaves[added], may_split(growth, large, limits) & (large.size > 2))
 
 
 @helper
@@ -90,15 +96,12 @@ def _grow_tree(
     limits, root = planting.limits[group], trees.roots[group, tree]
     first, last = samples.spans[group, 0], samples.spans[group, 1]
     rows = samples.sets.rows[samples.sets.starts[group] : samples.sets.stops[group]]
-    n_features, width = len(samples.entries), SUMS + samples.targets.shape[1]
-    blank, n_lines = last - first, 0 if len(planting.ranks) else n_features
+    n_rows, n_features, n_outputs = last - first, len(samples.entries), samples.targets.shape[1]
 
     # Repeats of a row are merged into its count and weight.
-    counts, terms = np.empty(blank, np.int64), np.empty((blank + 1, width), np.float64)
-    for row in range(blank):
-        counts[row], terms[row, WEIGHT] = 0, 0.0
-    for k in range(width):
-        terms[blank, k] = 0.0
+    counts, weights = np.empty(n_rows, np.int64), np.empty(n_rows, np.float64)
+    for row in range(n_rows):
+        counts[row], weights[row] = 0, 0.0
     count, size, total_weight = 0, 0, 0.0
     for place in range(len(rows)):
         row, is_bagged = rows[place] - first, len(planting.draws) > 0
@@ -106,39 +109,73 @@ def _grow_tree(
         size += (weight > 0.0) & (counts[row] == 0)
         count += weight > 0.0
         counts[row] += weight > 0.0
-        terms[row, COUNT] = counts[row]
-        terms[row, WEIGHT] += weight
+        weights[row] += weight
         total_weight += weight
-    data = Sorted(
-        samples.X[first:last],
-        samples.targets[first:last],
-        planting.criterion,
-        planting.ranks,
-        first,
-        np.empty((n_lines + 1, size + 1), np.int64),
-        np.empty(n_lines, np.float64),
-        terms,
-        np.empty((2, SUMS + trees.values.shape[1]), np.float64),
-        np.empty(n_features, np.int64),
-        np.empty(blank + 1, np.uint8),
-        np.empty(size + RADIX, np.int64),
-    )
-    for feature in range(n_lines):
-        column = samples.entries[feature, first:last]
-        select_entries(column, counts, planting.max_bins, data.lists[feature])
-        if planting.max_bins == 0:
-            blank_lowest(data, feature, size)
-    named = 0
-    for row in range(blank):
-        data.lists[n_lines, named] = row << RANK_SHIFT | row
-        named += counts[row] > 0
 
+    features, n_runs = np.empty(n_features, np.int64), n_features
+    for feature in range(n_features):
+        features[feature] = feature
+        n_runs += samples.entries[feature, last - 1] >> RANK_SHIFT == MISSING_RANK
+    n_listed = 0 if len(planting.places) else n_features
+    room = size * (1 + (n_runs if n_listed else 2 * limits.max_features)) + PADDING + 1
+    lists = Lists(
+        np.empty(room, np.int64),
+        bit_length(1.0 + (n_rows if n_rows > count else count)),
+        np.empty(n_features, np.int64),
+        features,
+        np.empty(n_rows, np.uint8),
+        np.empty(room, np.int64),
+    )
+    work = np.empty((3, size + LANES), np.int32)
+    bitmap = np.empty(2 * (n_rows // 64 + 1), np.int64)
+    sorting = Sorting(samples.entries, planting.places, first, last, work, bitmap)
+    end = signed(0)
+    for row in range(n_rows):
+        lists.words[end] = counts[row] << lists.row_bits | row
+        end += counts[row] > 0
+    for feature in range(n_features):
+        lists.lowest[feature] = samples.entries[feature, first] & ROW_MASK
+    for feature in range(n_listed):
+        column = samples.entries[feature, first:last]
+        select_entries(column, counts, planting.max_bins, lists.spare)
+        end = write_runs(
+            lists.spare[:size], feature, lists.row_bits, lists.lowest, lists.words, end
+        )
+
+    targets = Targets(
+        planting.criterion,
+        np.empty((n_outputs, 2 * n_rows), np.float64),
+        np.empty((n_outputs, 2 * n_rows), np.int64),
+        np.empty((SUM_LINES, trees.values.shape[1]), np.float64),
+        np.empty(BLOCK_WORDS, np.int64),
+    )
+    for place in range(BLOCK_WORDS):
+        targets.block[place] = 0
+    for k in range(n_outputs):
+        for row in range(n_rows):
+            targets.pairs[k, 2 * row], targets.pairs[k, 2 * row + 1] = (
+                weights[row],
+                samples.targets[first + row, k],
+            )
     growth = Growth(
         trees.nodes[root:], np.empty(size, LEAF), np.empty(size, np.int64), np.empty(2, np.int64)
     )
-    seeds = (planting.seeds[group], 2 * (planting.first_tree + tree))
-    _grow(team, data, growth, limits, count, seeds, total_weight, trees.values[root:], gains[task])
-    trees.sizes[group, tree] = 2 * growth.tally[N_LEAVES] - 1
+    plant(growth, count, stream(planting.seeds[group], 2 * (planting.first_tree + tree)))
+    growth.leaves[0].start, growth.leaves[0].stop, growth.leaves[0].size = 0, end, size
+    _grow(
+        team,
+        targets,
+        lists,
+        sorting,
+        growth,
+        limits,
+        np.empty(size, np.int64),
+        total_weight,
+        trees.values[root:],
+        gains[task],
+    )
+    fill_thresholds(samples.X[first:last], growth.nodes[: growth.tally[N_LEAVES] - 1])
+    trees.sizes[group, tree] = growth.tally[N_LEAVES]
 
 
 @kernel

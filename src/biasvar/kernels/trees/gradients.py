@@ -8,10 +8,8 @@ from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, uncounted
 from biasvar.kernels.losses import HUBER, Loss, loss_curvature, loss_slope, loss_value, softmax
 from biasvar.kernels.rows import RowSets
-from biasvar.kernels.trees.grower import (
-    Trees,
-)
-from biasvar.kernels.trees.prediction import BLOCK_ROWS, add_leaves, walk
+from biasvar.kernels.trees.grower import Trees
+from biasvar.kernels.trees.prediction import BLOCK_ROWS, Grid, add_leaves, walk
 
 
 class Scored(NamedTuple):
@@ -83,7 +81,7 @@ def column_sum(sums: Floats, column: int) -> float:
 
 
 @uncounted
-def add_round(block: int, X: Floats, held: Scored, trees: Trees, roots: Ints, work: Ints) -> None:
+def add_round(block: int, X: Grid, held: Scored, trees: Trees, roots: Ints, work: Ints) -> None:
     """Add a round's trees to a block of rows that were not trained on."""
     start, stop = block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS
     for k in range(len(roots)):

@@ -9,21 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.compiling import exact_helper, uncounted
+from biasvar.kernels.compiling import exact_helper, inlined
 from biasvar.kernels.streams import stream
+from biasvar.kernels.trees.words import choose
 
 NO_SPLIT = -1.0
 UNLIMITED = 2**31 - 1
 
-NODE = np.dtype(
-    [
-        ("threshold", "f8"),  # Larger values go right.
-        ("left", "u4"),  # Counted from the root; 0 in a leaf. The right child comes next.
-        ("feature", "u4"),
-        ("missing_right", "u1"),
-    ],
-    align=True,
-)
+# A split. A child is a later split, counted from the root, or ~n for leaf number n.
+NODE = np.dtype([("threshold", "f8"), ("feature", "u4"), ("children", "i4", (3,))])
+# Values above the threshold go right. The child for missing values is one of the other two.
+LEFT, RIGHT, MISSING = range(3)
 LIMITS = np.dtype(
     [
         ("max_depth", "i8"),
@@ -37,7 +33,8 @@ LIMITS = np.dtype(
 )
 LEAF = np.dtype(
     [
-        ("node", "i8"),
+        ("number", "i8"),
+        ("parent", "i8"),
         ("depth", "i8"),
         ("count", "i8"),
         ("is_left", "i8"),
@@ -47,13 +44,14 @@ LEAF = np.dtype(
         # Its best split.
         ("gain", "f8"),
         ("feature", "i8"),
-        ("cut", "i8"),  # The last sorted position, or the last bin, that goes left.
+        ("cut", "i8"),  # The members that go right, or the last bin that goes left.
         ("threshold", "f8"),
         ("missing_right", "i8"),
         ("left_count", "i8"),
         # Where the search keeps its rows or its histogram.
         ("start", "i8"),
         ("stop", "i8"),
+        ("size", "i8"),
         # For boosting: its sums, and those of its left child.
         ("slope", "i8"),
         ("curvature", "i8"),
@@ -64,12 +62,15 @@ LEAF = np.dtype(
 
 
 class Trees(NamedTuple):
-    """Groups of trees, such as one forest for each resample."""
+    """Groups of trees, such as one forest for each resample.
+
+    A tree has as many places in `nodes` as leaves. If that is one, its root leads there both ways.
+    """
 
     nodes: np.ndarray
-    values: Floats  # Nodes × columns.
-    roots: Ints  # Groups × trees: where each tree starts in `nodes`.
-    sizes: Ints  # Groups × trees: its number of nodes, or 0 if it was not grown.
+    values: Floats  # Leaves × columns.
+    roots: Ints  # Groups × trees: where each tree starts in `nodes` and in `values`.
+    sizes: Ints  # Groups × trees: its number of leaves, or 0 if it was not grown.
 
 
 class Growth(NamedTuple):
@@ -77,25 +78,28 @@ class Growth(NamedTuple):
 
     nodes: np.ndarray
     leaves: np.ndarray
-    heap: Ints  # The leaves that wait to be split, most urgent first.
+    heap: Ints  # The leaves that wait to be split. With no limit on leaves it is a stack.
     tally: Ints
 
 
 N_LEAVES, N_WAITING = range(2)
 
 
-@uncounted
+@inlined
 def plant(growth: Growth, count: int, state: np.uint64) -> None:
     """Start a tree whose only leaf holds this many samples."""
     root = growth.leaves[0]
-    root.node = root.depth = 0
+    root.number = root.parent = root.depth = 0
     root.count, root.stream = count, state
-    growth.nodes[0].left = 0
+    root_node = growth.nodes[0]
+    root_node.feature = 0
+    for side in range(3):
+        root_node.children[side] = ~0
     growth.tally[N_LEAVES] = 1
     growth.tally[N_WAITING] = 0
 
 
-@uncounted
+@inlined
 def may_split(growth: Growth, leaf: Any, limits: Any) -> bool:
     """Return whether the limits allow a split of this leaf."""
     has_room = (leaf.depth < limits.max_depth) & (growth.tally[N_LEAVES] < limits.max_leaves)
@@ -109,32 +113,37 @@ def _shortened(gain: float) -> float:
     return large - (large - gain)
 
 
-@uncounted
+@inlined
 def offer(growth: Growth, slot: int, limits: Any) -> None:
     """Queue a leaf whose best split is known."""
     leaves, heap = growth.leaves, growth.heap
     leaf = leaves[slot]
-    # With no limit on leaves any order gives the same splits, and smallest first stays in cache.
-    leaf.priority = -1.0 * leaf.count if limits.max_leaves == UNLIMITED else _shortened(leaf.gain)
     place = growth.tally[N_WAITING]
     growth.tally[N_WAITING] = place + 1
+    # With no limit on leaves any order gives the same splits, and newest first stays in cache.
+    if limits.max_leaves == UNLIMITED:
+        heap[place] = slot
+        return
+    leaf.priority = _shortened(leaf.gain)
     while place > 0 and leaves[heap[(place - 1) >> 1]].priority < leaf.priority:
         heap[place] = heap[(place - 1) >> 1]
         place = (place - 1) >> 1
     heap[place] = slot
 
 
-@uncounted
-def branch(growth: Growth, limits: Any) -> tuple[int, int]:
-    """Split the most urgent leaf, and return the slots of its larger and smaller child.
+@inlined
+def branch(growth: Growth, limits: Any, free: int) -> int:
+    """Split the most urgent leaf, and return its slot, or -1 if the tree is done.
 
-    The larger child keeps the parent's slot, split included. Its slot is -1 if the tree is done.
+    The larger child keeps that slot, split included, and the smaller one takes the `free` slot.
     """
     nodes, leaves, heap, tally = growth
     added, waiting = tally[N_LEAVES], tally[N_WAITING] - 1
     if waiting < 0 or added >= limits.max_leaves:
-        return -1, added
+        return -1
     kept, last, place = heap[0], heap[waiting], 0
+    if limits.max_leaves == UNLIMITED:
+        kept, place = last, waiting
     while 2 * place + 1 < waiting:
         child = 2 * place + 1
         child += leaves[heap[child + 1]].priority > leaves[heap[child]].priority
@@ -145,18 +154,20 @@ def branch(growth: Growth, limits: Any) -> tuple[int, int]:
     heap[place] = last
     tally[N_LEAVES], tally[N_WAITING] = added + 1, waiting
 
-    large, small, left = leaves[kept], leaves[added], 2 * added - 1
-    node = nodes[large.node]
-    node.left, node.feature = left, large.feature
-    node.threshold, node.missing_right = large.threshold, large.missing_right
-    nodes[left].left = nodes[left + 1].left = 0
+    large, small = leaves[kept], leaves[free]
+    links, node = nodes[large.parent].children, nodes[added - 1]
+    for side in range(3):
+        links[side] = choose(links[side] == ~large.number, added - 1, links[side])
+    node.feature, node.threshold = large.feature, large.threshold
     right_count = large.count - large.left_count
     large.is_left = large.left_count >= right_count
     small.is_left = 1 - large.is_left
     small.count = right_count if large.is_left else large.left_count
     large.count -= small.count
-    large.node, small.node = left + small.is_left, left + large.is_left
+    large.parent, small.parent, small.number = added - 1, added - 1, added
+    node.children[small.is_left], node.children[large.is_left] = ~large.number, ~added
+    node.children[MISSING] = ~choose(large.missing_right == large.is_left, added, large.number)
     large.depth = small.depth = large.depth + 1
     small.stream = stream(large.stream, small.is_left)
     large.stream = stream(large.stream, large.is_left)
-    return kept, added
+    return kept

@@ -17,12 +17,8 @@ from biasvar.kernels.compiling import inlined, uncounted
 from biasvar.kernels.memory import prefetch
 from biasvar.kernels.streams import draw_below
 from biasvar.kernels.trees.grower import NO_SPLIT
-from biasvar.kernels.trees.words import signed
+from biasvar.kernels.trees.words import as_float, signed, to_bits
 
-# Sums stay below 2^SUM_BITS, so that they turn into floats by an addition, which vectorises.
-SUM_BITS = 50
-_MAGIC = 1.5 * 2.0**52
-_MAGIC_BITS = int(np.float64(_MAGIC).view(np.int64))
 _BIN_MASK = 255
 _ROWS_AHEAD = 12
 # Cells from one bundle's tally to the next. A power of two would crowd them into few cache sets.
@@ -75,24 +71,6 @@ def _add_pair(typing_context: Any, array: Any, cell: Any, first: Any, second: An
 @inlined
 def _add_cell(tally: Ints, cell: int, source: Ints, other: int) -> None:
     _add_pair(tally, cell, source[np.uint64(2 * other)], source[np.uint64(2 * other + 1)])
-
-
-@intrinsic
-def _as_float(typing_context: Any, whole: Any) -> Any:
-    """Convert a whole number below 2⁵¹. Before AVX-512, no instruction converts several at once."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        shifted = builder.bitcast(builder.add(args[0], args[0].type(_MAGIC_BITS)), ir.DoubleType())
-        return builder.fsub(shifted, shifted.type(_MAGIC))
-
-    return types.float64(types.int64), emit
-
-
-@intrinsic
-def _bits(typing_context: Any, value: Any) -> Any:
-    """Return a float's bits, which order positive floats as their values do."""
-    signature = types.int64(types.float64)
-    return signature, lambda context, builder, _, args: builder.bitcast(args[0], ir.IntType(64))
 
 
 @uncounted
@@ -197,7 +175,7 @@ def search(data: Binned, edges: Floats, leaf: Any, limits: Any, steps: Steps) ->
     l2, least = steps
     min_count, max_count = limits.min_leaf, leaf.count - limits.min_leaf
     unsplit = slope * slope / (curvature + l2)
-    bar, leaf.gain = _bits(unsplit * (1.0 + 1e-12)) | _BIN_MASK, NO_SPLIT
+    bar, leaf.gain = to_bits(unsplit * (1.0 + 1e-12)) | _BIN_MASK, NO_SPLIT
     n_features, wanted, state = len(data.homes), limits.max_features, leaf.stream
     for feature in range(n_features):
         if wanted < n_features - feature:
@@ -215,14 +193,14 @@ def search(data: Binned, edges: Floats, leaf: Any, limits: Any, steps: Steps) ->
             best = 0
             for cut in range(len(own_slopes)):
                 both = own_packed[cut] + extra_packed
-                count, left = both & count_mask, _as_float(np.uint64(both) >> count_bits)
-                left_slope = _as_float(own_slopes[cut] + extra_slope)
+                count, left = both & count_mask, as_float(np.uint64(both) >> count_bits)
+                left_slope = as_float(own_slopes[cut] + extra_slope)
                 right, right_slope = curvature - left, slope - left_slope
                 is_allowed = (count >= min_count) & (count <= max_count)
                 is_allowed &= (left >= least) & (right >= least)
                 left, right = left + l2, right + l2
                 score = left_slope * left_slope * right + right_slope * right_slope * left
-                key = ((_bits(score / (left * right)) | _BIN_MASK) - cut) * is_allowed
+                key = ((to_bits(score / (left * right)) | _BIN_MASK) - cut) * is_allowed
                 best = key if key > best else best
             if best > bar:
                 bar, cut = best | _BIN_MASK, _BIN_MASK - (best & _BIN_MASK)
