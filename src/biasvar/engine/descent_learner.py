@@ -12,10 +12,10 @@ from biasvar.engine.descents import Trainer
 from biasvar.engine.learner import Answers, Learner, Response
 from biasvar.engine.refit import unanswered
 from biasvar.engine.splits import Splits
-from biasvar.kernels import threads
-from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
-from biasvar.kernels.descent.training import BOUNCING, DIVERGED, UNFINISHED, Stopping, predict_sets
+from biasvar.kernels.arrays import Bools, Floats, Ints
+from biasvar.kernels.descent.training import BOUNCING, DIVERGED, UNFINISHED, Stopping
 from biasvar.kernels.losses import LOG
+from biasvar.kernels.predictions import score_sets
 from biasvar.kernels.rows import select_sets
 
 # Weights that may be held at once. It matters for wide sparse data under many splits.
@@ -78,9 +78,8 @@ class DescentLearner(Learner):
         records = trainer.run(resamples, trainer.descents(resamples), with_curves=False)
         shape = (len(resamples.seeds), trainer.n_outputs, len(stopping.checkpoints))
         tests, weights = select_sets(splits.test, piece), records.weights.reshape(*shape, -1)
-        raw = np.empty((shape[2], tests.offsets[-1], shape[1]))
-        seconds = trainer.seconds(raw.size)
-        threads.run(predict_sets, trainer.design, tests, frozen(weights), raw, seconds=seconds)
+        weights = weights.swapaxes(1, 2)
+        raw = score_sets(trainer.design, tests, weights[..., :-1], weights[..., -1])
         if shape[2] == 1:  # A sweep over max_iter stops short on purpose.
             warn_unless_settled(records.statuses, stopping)
         return raw, records.statuses.reshape(shape).max(axis=1).T < DIVERGED

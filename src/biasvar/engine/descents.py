@@ -10,10 +10,10 @@ from biasvar.engine.learner import Scaling
 from biasvar.engine.plans import shuffled_order
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.descent.design import Design, as_design
+from biasvar.kernels.column_scales import measure_columns
 from biasvar.kernels.descent.epoch import NO_CLASS, Method, descent_state
-from biasvar.kernels.descent.scaling import measure_columns
 from biasvar.kernels.descent.training import Descents, Records, Resamples, Stopping, train
+from biasvar.kernels.design import Design, as_design
 from biasvar.kernels.rows import RowSets, repeat_set, rows_of, stack_sets
 
 _SECONDS_PER_ROW = 3e-8

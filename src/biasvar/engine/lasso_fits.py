@@ -9,7 +9,8 @@ from scipy import sparse
 from biasvar.engine.dataset import Dataset
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.descent.design import as_design
+from biasvar.kernels.copying import row_major
+from biasvar.kernels.design import as_design
 from biasvar.kernels.lasso.coordinate import AMBIGUOUS, EXACT, UNFINISHED
 from biasvar.kernels.lasso.paths import Path, PathFits, fit_from_moments
 from biasvar.kernels.lasso.wide_paths import WideData, fit_from_columns
@@ -107,7 +108,7 @@ class Columns:
         self.shift: Floats
         X, p = data.matrix, data.matrix.shape[1]
         X, self.shift = remove_offsets(X, data.weights) if fit_intercept else (X, np.zeros(p))
-        self.transposed = X.T.tocsr() if sparse.issparse(X) else frozen(X.T)
+        self.transposed = X.T.tocsr() if sparse.issparse(X) else row_major(X.T)
         design = as_design(self.transposed)
         self._data = WideData(design, data.targets, data.row_weights, fit_intercept, is_scaled)
 

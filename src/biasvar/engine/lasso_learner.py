@@ -24,10 +24,12 @@ from biasvar.engine.plans import Plan
 from biasvar.engine.split_moments import moments_of_sets, training_and_test_moments
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Bools, Floats, Ints
+from biasvar.kernels.design import as_design
 from biasvar.kernels.lasso.coordinate import UNFINISHED
 from biasvar.kernels.lasso.paths import PathFits
 from biasvar.kernels.linear import predict_sets
 from biasvar.kernels.penalties import elastic_net
+from biasvar.kernels.predictions import score_sets
 from biasvar.kernels.rows import RowSets, flat_rows, repeat_set, rows_of, stack_sets
 from biasvar.kernels.scatter import Moments, merge_moments
 from biasvar.kernels.table import as_table
@@ -206,18 +208,13 @@ class WideLassoLearner(LassoLearner):
 
     def _predictions(self, test: RowSets, fits: PathFits) -> Floats:
         """Return penalties × test rows × targets."""
-        count, (n_targets, p) = len(test.starts), self._shape
-        coefs, levels = (
-            fits.coefs[:count].reshape(count, -1, p),
-            fits.levels[:count].reshape(count, -1),
-        )
-        X = self.data.matrix
-        if isinstance(X, np.ndarray):
-            centres = np.tile(self._columns.shift, (count, 1))
-            values = predict_sets(as_table(X), test, centres, coefs, levels)
-        else:
-            parts = (X[rows_of(test, i)] @ coefs[i].T + levels[i] for i in range(count))
-            values = np.concatenate(list(parts)).T
+        count, (n_targets, p), X = len(test.starts), self._shape, self.data.matrix
+        coefs, levels = fits.coefs[:count], fits.levels[:count]
+        if not isinstance(X, np.ndarray):
+            return score_sets(as_design(X), test, coefs, levels)
+        centres = np.tile(self._columns.shift, (count, 1))
+        coefs, levels = coefs.reshape(count, -1, p), levels.reshape(count, -1)
+        values = predict_sets(as_table(X), test, centres, coefs, levels)
         return values.reshape(len(self.alphas), n_targets, -1).swapaxes(1, 2)
 
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:

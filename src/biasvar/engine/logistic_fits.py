@@ -12,8 +12,9 @@ from biasvar.engine.dataset import Dataset
 from biasvar.inputs import memory_bytes
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.descent.design import Design, as_design
-from biasvar.kernels.descent.scaling import measure_columns
+from biasvar.kernels.column_scales import measure_columns
+from biasvar.kernels.copying import row_major
+from biasvar.kernels.design import Design, as_design
 from biasvar.kernels.logistic.likelihood import Labelled
 from biasvar.kernels.logistic.newton import Anchor, fit_smooth
 from biasvar.kernels.logistic.proximal import fit_sparse
@@ -81,7 +82,7 @@ class LogisticSolver:
             # Working sets treat the intercept as a column, which others should not resemble.
             limit = 0.0 if settings.l1_ratio > 0.0 and X.shape[1] > 50 else MAX_OFFSET
             X, self.shift = remove_offsets(X, data.weights, limit)
-        self.matrix = X if sparse.issparse(X) else frozen(X)
+        self.matrix = X if sparse.issparse(X) else row_major(X)
         self.labelled = as_labelled(self.matrix, data.codes, self.n_scores, settings.fit_intercept)
         self.shape = (self.n_scores, X.shape[1] + 1)
         self.size = math.prod(self.shape)

@@ -12,10 +12,9 @@ from biasvar.engine.logistic_fits import LogisticSolver, Training
 from biasvar.engine.refit import unanswered
 from biasvar.engine.split_moments import partition
 from biasvar.engine.splits import Splits
-from biasvar.kernels import threads
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
-from biasvar.kernels.descent.training import predict_sets
 from biasvar.kernels.logistic.search import AMBIGUOUS, CONVERGED
+from biasvar.kernels.predictions import score_sets
 from biasvar.kernels.rows import repeat_set, select_sets
 
 # Parameters that may be held at once. It matters for wide sparse data under many splits.
@@ -83,10 +82,10 @@ class LogisticLearner(Learner):
         return thetas, solved
 
     def _fit_all(self, splits: Splits) -> tuple[Floats, Bools]:
-        """Return splits × scores × models × parameters, and which models × splits are solved."""
+        """Return splits × models × scores × parameters, and which models × splits are solved."""
         solver, count = self._solver, len(splits)
         training, n_rows = solver.training(splits.train), splits.train_sizes.mean()
-        thetas = np.zeros((count, solver.n_scores, len(self._Cs), solver.shape[1]))
+        thetas = np.zeros((count, len(self._Cs), *solver.shape))
         solved = np.zeros((len(self._Cs), count), bool)
         if not training.class_weights.all():
             return thetas, solved
@@ -105,17 +104,14 @@ class LogisticLearner(Learner):
                 fits = self._fit(training, C, previous)
             else:
                 fits = self._fit(training, C, np.tile(full, (count, 1, 1)), parts=parts)
-            thetas[:, :, model], solved[model] = fits
-            previous = thetas[:, :, model] if solved[model].all() else None
+            thetas[:, model], solved[model] = fits
+            previous = thetas[:, model] if solved[model].all() else None
         return thetas, solved
 
     def _scores(self, splits: Splits) -> tuple[Floats, Bools]:
         thetas, solved = self._fit_all(splits)
-        design = self._solver.labelled.X
-        raw = np.empty((len(self._Cs), splits.test.offsets[-1], self._solver.n_scores))
-        seconds = raw.size * (10 + len(design.values) / splits.n_rows) * 5e-10
-        threads.run(predict_sets, design, splits.test, frozen(thetas), raw, seconds=seconds)
-        return raw, solved
+        X = self._solver.labelled.X
+        return score_sets(X, splits.test, thetas[..., :-1], thetas[..., -1]), solved
 
     def _can_give(self, responses: Sequence[Response]) -> bool:
         return "score" not in responses or self._solver.n_scores == 1

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
 
-from biasvar.engine.class_scores import class_codes
 from biasvar.estimators.base import Estimator
 from biasvar.inputs import check_finite
-from biasvar.kernels.arrays import Floats
-from biasvar.kernels.linear import linear_predictions
+from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.predictions import LABELS, SCORES, predict_rows
 
 
 class LinearModel(Estimator):
@@ -19,13 +19,23 @@ class LinearModel(Estimator):
     coef_: Floats
     intercept_: Floats
 
-    def _raw(self, X: Any) -> Floats:
-        """Return `X @ coef_.T + intercept_`, as rows × outputs."""
+    def _outputs(self, X: Any, kind: int = SCORES, labels: Ints | None = None) -> np.ndarray:
+        """Return `X @ coef_.T + intercept_`, or what that kind makes of it, as rows × outputs."""
+        if not hasattr(self, "coef_"):  # A first `partial_fit` may have failed half way.
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         X = self._features(X, reset=False, finite=False)
-        raw = linear_predictions(X, np.atleast_2d(self.coef_), self.intercept_)
-        if not np.isfinite(raw.sum()):
+        coefs = np.array(self.coef_, copy=None, ndmin=2)
+        # The kernel checks no bounds, and a user may have set the attributes.
+        if coefs.shape[1:] != X.shape[1:]:
+            raise ValueError(f"X has {X.shape[1]} columns, but coef_ has shape {coefs.shape}.")
+        if labels is not None and len(labels) != max(len(coefs), 2):
+            raise ValueError(f"There are {len(labels)} classes, but coef_ has {len(coefs)} rows.")
+        levels = np.empty(len(coefs))
+        levels[:] = self.intercept_
+        outputs, is_finite = predict_rows(X, coefs, levels, kind, labels)
+        if not is_finite:
             check_finite("X", X)
-        return raw
+        return outputs
 
 
 class LinearRegressor(RegressorMixin, LinearModel):
@@ -40,7 +50,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
 
     def predict(self, X: Any) -> Floats:
         """Return `X @ coef_.T + intercept_`."""
-        values = self._raw(X)
+        values = self._outputs(X)
         return values[:, 0] if self.coef_.ndim == 1 else values
 
 
@@ -51,10 +61,13 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def decision_function(self, X: Any) -> Floats:
         """Return each row's score for each class, or for the second of two."""
-        raw = self._raw(X)
+        raw = self._outputs(X)
         return raw[:, 0] if raw.shape[1] == 1 else raw
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's label."""
-        codes = class_codes(self._raw(X))
-        return self.classes_[codes]
+        classes = np.asarray(getattr(self, "classes_", ()))
+        if classes.dtype == np.int64:  # The kernel can write these itself, which saves a pass.
+            return self._outputs(X, LABELS, frozen(classes, np.int64))[:, 0]
+        codes = frozen(np.arange(len(classes)), np.int64)
+        return classes.take(self._outputs(X, LABELS, codes)[:, 0])

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import log_expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
 
-from biasvar.engine.class_scores import probabilities
 from biasvar.engine.class_weights import fixed_weights
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
@@ -20,6 +19,7 @@ from biasvar.estimators.linear import LinearClassifier
 from biasvar.inputs import check_choice, check_number
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.logistic.search import SEPARATED, UNFINISHED
+from biasvar.kernels.predictions import PROBABILITIES
 
 
 class LogisticRegression(LinearClassifier):
@@ -137,9 +137,9 @@ class LogisticRegression(LinearClassifier):
 
     def predict_proba(self, X: Any) -> Floats:
         """Return each row's probability of each class."""
-        return probabilities(self._raw(X))
+        return self._outputs(X, PROBABILITIES)
 
     def predict_log_proba(self, X: Any) -> Floats:
         """Return the logarithm of `predict_proba`, which stays finite for confident rows."""
-        raw = self._raw(X)
+        raw = self._outputs(X)
         return log_expit(raw * [-1.0, 1.0]) if raw.shape[1] == 1 else log_softmax(raw, axis=1)

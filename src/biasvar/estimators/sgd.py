@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from biasvar.engine.class_scores import one_against_rest_probabilities
 from biasvar.estimators.linear import LinearClassifier
 from biasvar.estimators.sgd_base import BaseSGD
 from biasvar.kernels.arrays import Floats, frozen
+from biasvar.kernels.predictions import ONE_AGAINST_REST
 
 
 class SGDRegressor(RegressorMixin, BaseSGD):
@@ -100,7 +100,7 @@ class SGDRegressor(RegressorMixin, BaseSGD):
 
     def predict(self, X: Any) -> Floats:
         """Return one value for each row."""
-        return self._raw(X)[:, 0]
+        return self._outputs(X)[:, 0]
 
 
 def _has_log_loss(model: Any) -> bool:
@@ -191,7 +191,7 @@ class SGDClassifier(LinearClassifier, BaseSGD):
     @available_if(_has_log_loss)
     def predict_proba(self, X: Any) -> Floats:
         """Return each row's probability of each class."""
-        return one_against_rest_probabilities(self._raw(X))
+        return self._outputs(X, ONE_AGAINST_REST)
 
     @available_if(_has_log_loss)
     def predict_log_proba(self, X: Any) -> Floats:

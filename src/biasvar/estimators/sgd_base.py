@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import NotFittedError
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.descent_learner import DescentLearner, warn_unless_settled
@@ -226,8 +225,3 @@ class BaseSGD(LinearModel):
 
     def _weights(self) -> Floats:
         return np.column_stack([np.atleast_2d(self.coef_), self.intercept_])
-
-    def _raw(self, X: Any) -> Floats:
-        if not hasattr(self, "coef_"):  # A first `partial_fit` may have failed half way.
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
-        return super()._raw(X)

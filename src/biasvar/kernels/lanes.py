@@ -14,6 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from biasvar.kernels.compiling import inlined
+
 LANES = 4
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _PLACES = ir.VectorType(ir.IntType(32), LANES)
@@ -55,7 +57,7 @@ def _define(function: Callable[..., Any], emit: Callable[..., Any], *signatures:
 
 
 def _call_llvm(builder: Any, name: str, operands: list[Any]) -> Any:
-    kind = ir.FunctionType(_VECTOR, [operand.type for operand in operands])
+    kind = ir.FunctionType(operands[-1].type, [operand.type for operand in operands])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
     return builder.call(function, operands)
 
@@ -71,9 +73,20 @@ _define(math.sqrt, lambda builder, a: _call_llvm(builder, f"sqrt.v{LANES}f64", [
 
 
 def _address(context: Any, builder: Any, array: Any, args: Any, kind: Any) -> Any:
-    data = context.make_array(array)(context, builder, args[0]).data
-    pointer_type = context.get_value_type(kind).as_pointer()
-    return builder.bitcast(builder.gep(data, [args[1]]), pointer_type)
+    """Point at one item of a vector, or at as many as there are lanes."""
+    pointer = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+    items = ir.VectorType(context.get_data_type(array.dtype), LANES)
+    return builder.bitcast(pointer, items.as_pointer()) if kind == _lanes else pointer
+
+
+def _in_float64(builder: Any, value: Any) -> Any:
+    return value if value.type == _VECTOR else builder.fpext(value, _VECTOR)
+
+
+@inlined
+def padded(count: int) -> int:
+    """Return the room that this many floats take as whole lanes."""
+    return (count + LANES - 1) // LANES * LANES
 
 
 @intrinsic
@@ -98,10 +111,14 @@ def zero_lanes(typing_context: Any) -> Any:
 
 @intrinsic
 def load(typing_context: Any, array: Any, place: Any, like: Any) -> Any:
-    """Read a float or lanes, whichever `like` is, from a float vector. Bounds are not checked."""
+    """Read a float or lanes, whichever `like` is, from a vector. Bounds are not checked.
+
+    Lanes may also come from a float32 vector.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, args, like), align=8)
+        value = builder.load(_address(context, builder, array, args, like), align=4)
+        return _in_float64(builder, value) if like == _lanes else value
 
     return like(array, types.int64, like), emit
 
@@ -113,9 +130,10 @@ def load_some(typing_context: Any, array: Any, place: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         numbers = ir.VectorType(args[2].type, LANES)(list(range(LANES)))
         wanted = builder.icmp_signed("<", numbers, _widen(builder, args[2]))
-        address, alignment = _address(context, builder, array, args, _lanes), _PLACES.element(8)
-        operands = [address, alignment, wanted, _VECTOR(None)]
-        return _call_llvm(builder, f"masked.load.v{LANES}f64.p0", operands)
+        address = _address(context, builder, array, args, _lanes)
+        operands = [address, _PLACES.element(4), wanted, address.type.pointee(None)]
+        name = f"masked.load.v{LANES}f{array.dtype.bitwidth}.p0"
+        return _in_float64(builder, _call_llvm(builder, name, operands))
 
     return _lanes(array, types.int64, types.int64), emit
 
@@ -139,3 +157,30 @@ def lane_sum(typing_context: Any, value: Any) -> Any:
         return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
 
     return types.float64(_lanes), emit
+
+
+@intrinsic
+def lane_sums(typing_context: Any, values: Any) -> Any:
+    """Return, as lanes, the `lane_sum` of each of four values."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def fold(first: Any, second: Any, left: list[int], right: list[int]) -> Any:
+            halves = (builder.shuffle_vector(first, second, _PLACES(p)) for p in (left, right))
+            return builder.fadd(*halves)
+
+        a, b, c, d = cgutils.unpack_tuple(builder, args[0], LANES)
+        across = [0, 1, 4, 5], [2, 3, 6, 7]
+        return fold(fold(a, c, *across), fold(b, d, *across), [0, 4, 2, 6], [1, 5, 3, 7])
+
+    return _lanes(values), emit
+
+
+@intrinsic
+def any_above(typing_context: Any, value: Any, limit: Any) -> Any:
+    """Return whether a float, or any of the lanes, is over the limit, or NaN."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        flags = builder.fcmp_unordered(">", _widen(builder, args[0]), _widen(builder, args[1]))
+        return cgutils.is_not_null(builder, builder.bitcast(flags, ir.IntType(LANES)))
+
+    return types.boolean(value, types.float64), emit

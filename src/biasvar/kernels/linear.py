@@ -1,17 +1,15 @@
-"""Predictions of linear models, for many fits and sets of rows at once."""
+"""Predictions of linear fits about their own centres, for many fits and sets of rows at once."""
 
 from functools import singledispatch
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.native import dot_rows, fortran
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.rows import RowSets, row_sets, set_sizes
-from biasvar.kernels.table import BLOCK_ROWS, AnyTable, Table, as_table, pack_rows
+from biasvar.kernels.rows import RowSets, set_sizes
+from biasvar.kernels.table import BLOCK_ROWS, AnyTable, Table, pack_rows
 from biasvar.kernels.threads import run
 
 _TASK_ROWS = 8 * BLOCK_ROWS
@@ -75,14 +73,3 @@ def predict_sets(
     seconds = out.shape[1] * X.n_columns * (len(out) + 12) * 6e-11
     run(_predict, X, sets, n_tasks.cumsum() - n_tasks, owners, fits, out, seconds=seconds)
     return out
-
-
-def linear_predictions(X: Any, coefs: Floats, intercepts: Any) -> Floats:
-    """Return `X @ coefs.T + intercepts` in float64, for a float array of any layout or CSR."""
-    if coefs.shape[1] != X.shape[1]:
-        raise ValueError(f"X has {X.shape[1]} columns, but coef_ has {coefs.shape[1]}.")
-    if sparse.issparse(X):
-        return np.asarray(X @ coefs.T + intercepts)
-    n, p = X.shape
-    everything, levels = row_sets(np.arange(n), [0], [n]), np.zeros((1, len(coefs))) + intercepts
-    return predict_sets(as_table(X), everything, np.zeros((1, p)), coefs[None], levels).T

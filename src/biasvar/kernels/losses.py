@@ -7,7 +7,8 @@ import math
 from typing import NamedTuple
 
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.compiling import inlined
+from biasvar.kernels.compiling import inlined, uncounted
+from biasvar.kernels.elementary import exp_minus, log_one_plus
 
 SQUARED, HUBER, LOG, HINGE = range(4)
 
@@ -18,10 +19,14 @@ class Loss(NamedTuple):
 
 
 @inlined
-def sigmoid(raw: float) -> float:
-    """Return 1 / (1 + exp(-raw)), without overflow."""
-    small = math.exp(-abs(raw))
-    return (1.0 if raw >= 0.0 else small) / (1.0 + small)
+def log_loss_terms(target: float, raw: float) -> tuple[float, float, float]:
+    """Return the log loss, its slope and its curvature. A loop over rows of this vectorises."""
+    sign = 2.0 * target - 1.0
+    margin = sign * raw
+    small = exp_minus(abs(raw))
+    large = 1.0 / (1.0 + small)
+    value = log_one_plus(small) - (0.0 if margin > 0.0 else margin)
+    return value, -sign * large * (small if margin > 0.0 else 1.0), small * large * large
 
 
 @inlined
@@ -32,10 +37,9 @@ def loss_value(loss: Loss, target: float, raw: float) -> float:
     if loss.kind == HUBER:
         size = abs(raw - target)
         return 0.5 * size**2 if size <= loss.epsilon else loss.epsilon * (size - 0.5 * loss.epsilon)
-    margin = (2.0 * target - 1.0) * raw
     if loss.kind == LOG:
-        return max(-margin, 0.0) + math.log1p(math.exp(-abs(margin)))
-    return max(1.0 - margin, 0.0)
+        return log_loss_terms(target, raw)[0]
+    return max(1.0 - (2.0 * target - 1.0) * raw, 0.0)
 
 
 @inlined
@@ -45,9 +49,9 @@ def loss_slope(loss: Loss, target: float, raw: float) -> float:
         return raw - target
     if loss.kind == HUBER:
         return min(max(raw - target, -loss.epsilon), loss.epsilon)
-    sign = 2.0 * target - 1.0
     if loss.kind == LOG:
-        return -sign * sigmoid(-sign * raw)
+        return log_loss_terms(target, raw)[1]
+    sign = 2.0 * target - 1.0
     return -sign if sign * raw <= 1.0 else 0.0
 
 
@@ -79,3 +83,16 @@ def softmax(raw: Floats, probabilities: Floats) -> float:
     for k in range(len(raw)):
         probabilities[k] /= total
     return top + math.log(total)
+
+
+@uncounted
+def softmax_numerators(scores: Floats, count: int, tops: Floats, out: Floats) -> None:
+    """For `count` rows stored as scores × rows, write the top score and each exp(score − top)."""
+    for i in range(count):
+        tops[i] = scores[0, i]
+    for k in range(1, len(scores)):
+        for i in range(count):
+            tops[i] = scores[k, i] if scores[k, i] > tops[i] else tops[i]
+    for k in range(len(scores)):
+        for i in range(count):
+            out[k, i] = exp_minus(tops[i] - scores[k, i])

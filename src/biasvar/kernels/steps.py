@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from biasvar.kernels.compiling import inlined
 
+# Stands for 0, so that a weight with no gradient yet can be divided by its stiffness.
+LEAST_STIFFNESS = 1e-300
+
 
 class StepRule(NamedTuple):
     """After t steps, the learning rate is rate / (t + delay)^power. Power 0 keeps it constant.
@@ -43,4 +46,4 @@ def adagrad_stiffness(stiffness: float, gradient_over_rate: float) -> float:
 @inlined
 def over_stiffness(value: Any, stiffness: Any, extra: float) -> Any:
     """Return value / (stiffness + extra), and 0 for a weight that has never had a gradient."""
-    return value / (stiffness + max(extra, 1e-300))
+    return value / (stiffness + max(extra, LEAST_STIFFNESS))

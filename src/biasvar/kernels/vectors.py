@@ -4,7 +4,7 @@ from typing import Any
 
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.compiling import inlined, uncounted
-from biasvar.kernels.descent.design import column_at
+from biasvar.kernels.design import column_at
 
 
 @uncounted

@@ -10,8 +10,8 @@ coef, intercept = descent_weights(state, X.shape[1])
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.column_scales import ColumnScaler
 from biasvar.kernels.compiling import helper, kernel
-from biasvar.kernels.descent.design import Design
 from biasvar.kernels.descent.epoch import (
     NO_CLASS,
     Method,
@@ -21,7 +21,7 @@ from biasvar.kernels.descent.epoch import (
     run_epoch,
     state_size,
 )
-from biasvar.kernels.descent.scaling import ColumnScaler
+from biasvar.kernels.design import Design
 from biasvar.kernels.losses import Loss
 from biasvar.kernels.parallel import Team
 from biasvar.kernels.penalties import Penalty

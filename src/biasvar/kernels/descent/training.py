@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.column_scales import ColumnScaler
 from biasvar.kernels.compiling import helper, kernel, uncounted
-from biasvar.kernels.descent.design import Design, dot, row_span
 from biasvar.kernels.descent.epoch import (
     NO_CLASS,
     STEPS,
@@ -18,7 +18,9 @@ from biasvar.kernels.descent.epoch import (
     run_epoch,
     target_and_weight,
 )
-from biasvar.kernels.descent.scaling import ColumnScaler
+from biasvar.kernels.descent.scout import scout
+from biasvar.kernels.design import Design, dot, row_span
+from biasvar.kernels.lanes import padded
 from biasvar.kernels.losses import Loss, loss_value
 from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.penalties import penalty_value
@@ -32,6 +34,8 @@ UNFINISHED, SETTLED, BOUNCING, DIVERGED, OVERSHRUNK = range(5)
 _SAMPLED_ROWS = 512
 # From this many rows on, a shuffle takes longer than waking a thread for it.
 _ROWS_SHUFFLED_ASIDE = 20_000
+# Fewer values than this stay in the cache from one epoch to the next.
+_SCOUTED_VALUES = 2**21
 # scikit-learn's "adaptive" schedule.
 _RATE_CUT = 5.0
 _SMALLEST_RATE = 1e-6
@@ -121,15 +125,27 @@ def _copy(source: Any, out: Any) -> None:
         out[place] = source[place]
 
 
+@helper
+def _padded_scaler(centres: Floats, factors: Floats) -> ColumnScaler:
+    room = np.zeros((2, padded(len(factors))))
+    _copy(centres, room[0])
+    _copy(factors, room[1])
+    return ColumnScaler(room[0, : len(factors)], room[1, : len(factors)])
+
+
 @uncounted
-def _epoch_or_shuffle(task: int, epoch: Any, loss: Floats, next_order: Ints, random: Any) -> None:
-    """An epoch cannot be shared out, but a spare thread can draw the next one's order."""
+def _epoch_or_help(task: int, epoch: Any, loss: Floats, shuffling: Any, is_scouted: bool) -> None:
+    """An epoch cannot be shared out, but a spare thread can draw the next order and fetch rows."""
     team, X, scaler, targets, order, method, state, scratch = epoch
     if task == 0:
         loss[0] = run_epoch(team, X, scaler, targets, order, method, state, scratch)
-    else:
+        return
+    is_wanted, next_order, random = shuffling
+    if is_wanted:
         _copy(order, next_order)
         random[0] = shuffle(random[0], next_order)
+    if is_scouted:
+        loss[1] = scout(X, X.columns, order, scratch.progress)
 
 
 @helper
@@ -147,7 +163,7 @@ def _descend(
 ) -> None:
     resample, classes = descents.resamples[index], descents.classes[index]
     targets = Targets(y, row_weights, classes[0], classes[1], classes[2])
-    scaler = ColumnScaler(resamples.centres[resample], resamples.factors[resample])
+    scaler = _padded_scaler(resamples.centres[resample], resamples.factors[resample])
     train, validation = rows_of(resamples.train, resample), rows_of(resamples.validation, resample)
     # A private state, since neighbouring descents would fight over a cache line at every step.
     state, order, next_order = (
@@ -157,13 +173,15 @@ def _descend(
     )
     scratch = new_scratch(X.width)
     seed, rate = resamples.seeds[resample], descents.rates[index]
-    random, epoch_loss = np.empty(1, np.uint64), np.empty(1)
+    random, epoch_loss = np.empty(1, np.uint64), np.empty(2)
     random[0] = stream(seed, int(state[STEPS]))
     is_full_batch = shared.batch_size >= len(train)
     shuffles = seed >= 0 and not is_full_batch
     if shuffles:
         random[0] = shuffle(random[0], order)
-    has_spare = len(descents.rates) == 1 and len(train) >= _ROWS_SHUFFLED_ASIDE
+    is_scouted = len(X.values) >= _SCOUTED_VALUES
+    has_spare = shuffles and len(descents.rates) == 1
+    has_spare = has_spare and (is_scouted or len(train) >= _ROWS_SHUFFLED_ASIDE)
     crew = team if has_spare else alone(team)
     weights = np.empty(X.width + 1)
     penalty = _read_in_data_units(state, shared, scaler, weights)
@@ -178,8 +196,9 @@ def _descend(
                 shared.loss, shared.penalty, rule, shared.batch_size, shared.fit_intercept
             )
             work = (team, X, scaler, targets, order, method, state, scratch)
-            n_tasks = 2 if shuffles and epoch + 1 < stopping.checkpoints[-1] else 1
-            for_each(crew, _epoch_or_shuffle, n_tasks, (work, epoch_loss, next_order, random))
+            shuffling = (shuffles and epoch + 1 < stopping.checkpoints[-1], next_order, random)
+            scratch.progress[0] = 0
+            for_each(crew, _epoch_or_help, 2, (work, epoch_loss, shuffling, is_scouted))
             if shuffles:
                 order, next_order = next_order, order
             # A full batch's loss is that of the weights before its step, and so is its penalty.
@@ -238,20 +257,3 @@ def train(
     """Run every descent, each at its own rate, and fill in the records."""
     arguments = (team, X, y, row_weights, method, stopping, resamples, descents, records)
     for_each(team, _descend, len(descents.rates), arguments)
-
-
-@uncounted
-def _predict_set(index: int, X: Design, tests: RowSets, weights: Floats, out: Floats) -> None:
-    for visit in range(tests.stops[index] - tests.starts[index]):
-        start, stop = row_span(X.starts, X.width, tests.rows[tests.starts[index] + visit])
-        for output in range(weights.shape[1]):
-            for checkpoint in range(weights.shape[2]):
-                own = weights[index, output, checkpoint]
-                raw = dot(X.values[start:stop], X.columns, start, own) + own[-1]
-                out[checkpoint, tests.offsets[index] + visit, output] = raw
-
-
-@kernel
-def predict_sets(team: Team, X: Design, tests: RowSets, weights: Floats, out: Floats) -> None:
-    """Fill in checkpoints × rows × outputs, from sets × outputs × checkpoints × weights."""
-    for_each(team, _predict_set, len(tests.starts), (X, tests, weights, out))

@@ -7,7 +7,7 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.compiling import helper, kernel, uncounted
-from biasvar.kernels.descent.design import Design
+from biasvar.kernels.design import Design
 from biasvar.kernels.lasso.paths import (
     Path,
     PathFits,

@@ -11,7 +11,7 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, inlined, uncounted
-from biasvar.kernels.descent.design import Design, column_at, dot, row_span
+from biasvar.kernels.design import Design, column_at, dot, row_span
 from biasvar.kernels.lasso.coordinate import (
     AMBIGUOUS,
     CLOSE,

@@ -11,22 +11,19 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, inlined, kernel, uncounted
-from biasvar.kernels.descent.design import Design, row_span
-from biasvar.kernels.logistic.blocks import (
-    add_gradient,
-    binary_losses,
-    find_scores,
-    multinomial_losses,
-)
-from biasvar.kernels.native import cython, fortran
+from biasvar.kernels.design import Design, row_span
+from biasvar.kernels.lanes import LANES, padded
+from biasvar.kernels.logistic.blocks import binary_losses, multinomial_losses
+from biasvar.kernels.native import cython
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.table import Table, pack_rows
-from biasvar.kernels.vectors import add_row, add_scaled
+from biasvar.kernels.row_products import combine_rows, multiply_rows
+from biasvar.kernels.table import Table
+from biasvar.kernels.vectors import add_row, add_scaled, set_scaled
 
-_BLOCK_ROWS = 64
+# A block's rows are read for the scores and again for the gradient, so they should stay in cache.
+_BLOCK_VALUES, _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 3072, 16, 128
+_SPARSE_BLOCK_ROWS = 256
 _MAX_CHUNKS = 8
-# With this many scores, copying dense rows for a matrix product pays.
-_MIN_PACKED_SCORES = 4
 
 
 class Labelled(NamedTuple):
@@ -58,8 +55,8 @@ class Point(NamedTuple):
 
 
 @inlined
-def row_weight(data: Labelled, sample: Sample, row: int) -> float:
-    return sample.weights[row] * sample.class_weights[data.codes[row]]
+def row_weight(data: Labelled, sample: Sample, row: Any) -> float:
+    return sample.weights[row] * sample.class_weights[np.uint64(data.codes[row])]
 
 
 @inlined
@@ -73,100 +70,69 @@ def _sum_block(
     data: Labelled,
     sample: Sample,
     rows: Ints,
-    theta: Floats,
+    coefs: Floats,
     work: Floats,
-    block: Floats,
-    out: Point,
-) -> None:
-    """`block` is room for packed rows and a row of zeros. It is empty unless BLAS is to be used."""
-    X, n_scores, width, count = data.X, data.n_scores, data.X.width + 1, len(rows)
+    gradient: Floats,
+    all_bends: Floats,
+) -> float:
+    """Add to the gradient, write the rows' bends, and return their loss."""
+    X, n_scores, count = data.X, data.n_scores, len(rows)
     weights, codes = work[0, :count], work[1]
     scores, bends = work[2 : 2 + n_scores], work[2 + n_scores :]
-    if len(block):
-        pack_rows(data.table, rows, block[-1], block)
-        for i in range(count):
-            block[i, X.width] = data.bias
-        fortran(
-            "dgemm",
-            (
-                "T",
-                "N",
-                count,
-                n_scores,
-                width,
-                1.0,
-                block,
-                width,
-                theta,
-                width,
-                0.0,
-                scores,
-                _BLOCK_ROWS,
-            ),
-        )
-    for k in range(0 if len(block) else n_scores):
-        find_scores(X, X.columns, rows, theta[k * width :], scores[k])
+    for k in range(n_scores):
+        for i in range(padded(count)):
+            scores[k, i] = coefs[k, X.width]
+    multiply_rows(X, X.columns, rows, coefs, scores)
     for i in range(count):
-        weights[i], codes[i] = row_weight(data, sample, rows[i]), data.codes[rows[i]]
+        row = np.uint64(rows[i])
+        weights[i], codes[i] = row_weight(data, sample, row), data.codes[row]
         if weights[i] == 0.0:  # Such a row may be corrupt.
             for k in range(n_scores):
                 scores[k, i] = 0.0
     if n_scores == 1:
-        out.sums[len(theta)] += binary_losses(weights, codes, scores[0], bends[0])
+        loss = binary_losses(weights, codes, scores[0], bends[0])
     else:
-        out.sums[len(theta)] += multinomial_losses(weights, codes, scores, bends)
-    if len(block):
-        fortran(
-            "dgemm",
-            (
-                "N",
-                "N",
-                width,
-                n_scores,
-                count,
-                1.0,
-                block,
-                width,
-                scores,
-                _BLOCK_ROWS,
-                1.0,
-                out.sums,
-                width,
-            ),
-        )
+        loss = multinomial_losses(weights, codes, scores, bends)
+    combine_rows(X, X.columns, rows, scores, X.width, gradient)
     for k in range(n_scores):
-        slopes, own, total = scores[k], bends[k], 0.0
+        total = 0.0
         for i in range(count):
-            out.bends[rows[i], k] = own[i]
-            total += slopes[i]
-        if not len(block):
-            add_gradient(X, X.columns, rows, slopes, out.sums[k * width :])
-            out.sums[k * width + X.width] += data.bias * total
+            total += scores[k, i]
+        gradient[k, -1] += data.bias * total
+        for i in range(count):
+            all_bends[np.uint64(rows[i]), k] = bends[k, i]
+    return loss
 
 
 @helper
 def _sum_chunk(
-    chunk: int, data: Labelled, sample: Sample, theta: Floats, parts: Floats, bends: Floats
+    chunk: int, data: Labelled, sample: Sample, coefs: Floats, parts: Floats, bends: Floats
 ) -> None:
-    work = np.zeros((2 * data.n_scores + 4, _BLOCK_ROWS))
-    is_packed = data.n_scores >= _MIN_PACKED_SCORES and data.table.row_starts == 0
-    block = np.zeros(((_BLOCK_ROWS + 1) * is_packed, data.X.width + 1))
-    count = len(sample.rows)
+    per_row = len(data.X.values) // len(data.codes) + 1
+    step = padded(min(max(_BLOCK_VALUES // per_row, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS))
+    step = step if data.X.columns is None else _SPARSE_BLOCK_ROWS
+    work, width = np.empty((2 * data.n_scores + 5, step)), data.X.width
+    gradient = np.zeros((data.n_scores, padded(width) + LANES))  # The last is the intercept's.
+    count, loss = len(sample.rows), 0.0
     last = (chunk + 1) * count // len(parts)
-    for first in range(chunk * count // len(parts), last, _BLOCK_ROWS):
-        rows = sample.rows[first : min(first + _BLOCK_ROWS, last)]
-        _sum_block(data, sample, rows, theta, work, block, Point(parts[chunk], bends))
+    for first in range(chunk * count // len(parts), last, step):
+        rows = sample.rows[first : min(first + step, last)]
+        loss += _sum_block(data, sample, rows, coefs, work, gradient, bends)
+    for k in range(data.n_scores):
+        own = parts[chunk, k * (width + 1) :]
+        set_scaled(own[:width], 1.0, gradient[k])
+        own[width] = gradient[k, -1]
+    parts[chunk, -1] = loss
 
 
 @helper
 def evaluate(team: Team, data: Labelled, sample: Sample, theta: Floats, out: Point) -> None:
     """Sum the loss and its gradient."""
-    # The spare columns keep threads off each other's cache lines.
-    parts = np.zeros((_count_chunks(data, sample, _MAX_CHUNKS), len(theta) + 16))
-    for_each(team, _sum_chunk, len(parts), (data, sample, theta, parts, out.bends))
-    for j in range(len(out.sums)):
-        out.sums[j] = 0.0
-    for chunk in range(len(parts)):
+    parts = np.empty((_count_chunks(data, sample, _MAX_CHUNKS), len(theta) + 1))
+    coefs = theta.reshape(data.n_scores, data.X.width + 1)
+    for_each(team, _sum_chunk, len(parts), (data, sample, coefs, parts, out.bends))
+    set_scaled(out.sums, 1.0, parts[0])
+    for chunk in range(1, len(parts)):
         add_scaled(out.sums, 1.0, parts[chunk])
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.compiling import helper, kernel, uncounted
-from biasvar.kernels.descent.design import column_at, row_span
+from biasvar.kernels.design import column_at, row_span
 from biasvar.kernels.logistic.likelihood import (
     Labelled,
     Point,

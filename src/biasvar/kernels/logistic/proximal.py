@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from biasvar.kernels.compiling import helper, kernel, uncounted
+from biasvar.kernels.design import dot, row_span
 from biasvar.kernels.lasso.coordinate import CLOSE, EXACT, minimise, new_quadratic
 from biasvar.kernels.lasso.working_set import (
     Regression,
@@ -19,7 +20,6 @@ from biasvar.kernels.lasso.working_set import (
     reset_members,
     scan,
 )
-from biasvar.kernels.logistic.blocks import row_score
 from biasvar.kernels.logistic.likelihood import (
     Labelled,
     evaluate,
@@ -41,7 +41,7 @@ from biasvar.kernels.logistic.search import (
     line_search,
     new_search,
 )
-from biasvar.kernels.losses import LOG, Loss, loss_slope
+from biasvar.kernels.losses import log_loss_terms
 from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.vectors import add_scaled
 
@@ -69,14 +69,15 @@ def _joint_direction(team: Team, data: Labelled, search: Search, enough: float, 
 @uncounted
 def _weigh_rows(data: Labelled, search: Search, problem: Regression) -> None:
     """Set up the weighted lasso that approximates the loss."""
+    X, theta = data.X, search.theta
     for row in search.sample.rows:
         weight, code = row_weight(data, search.sample, row), data.codes[row]
         for k in range(data.n_scores if weight else 0):
             bend, place = search.point.bends[row, k], k * len(data.codes) + row
             if data.n_scores == 1:
-                slope = loss_slope(
-                    Loss(LOG, 0.0), float(code), row_score(data.X, row, search.theta)
-                )
+                start, stop = row_span(X.starts, X.width, row)
+                raw = dot(X.values[start:stop], X.columns, start, theta) + theta[X.width]
+                slope = log_loss_terms(float(code), raw)[1]
             else:
                 slope, problem.chances[k, row] = bend - (code == k), bend
             problem.weights[place] += weight * bend

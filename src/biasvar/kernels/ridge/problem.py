@@ -7,7 +7,7 @@ from scipy import sparse
 
 from biasvar._lazy import cached_property
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
-from biasvar.kernels.linear import linear_predictions
+from biasvar.kernels.predictions import linear_predictions
 from biasvar.kernels.ridge.cholesky import (
     MAX_CONDITION,
     Solved,

@@ -7,7 +7,7 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, inlined, kernel
-from biasvar.kernels.descent.design import Design, column_at, row_span
+from biasvar.kernels.design import Design, column_at, row_span
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.rows import RowSets, rows_of
 
