@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage, sparse
 
 from biasvar.inputs import check_choice, check_finite, check_fits, check_number
-from biasvar.kernels.jitter import jittered
+from biasvar.kernels.jitter import fill_jittered
 
 __all__ = ["Flip", "Jitter", "MixNoise", "Rotate", "Shift"]
 
@@ -26,43 +26,51 @@ def _numbers(name: str, values: Any) -> np.ndarray:
         raise ValueError(f"This augmenter needs numbers in {name}: {error}.") from error
 
 
-class _Copier:
+class Copier:
     """Makes `copies` altered copies of every row, each with its source's target."""
 
     copies: int
 
     def _altered(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return one altered copy of every row. A subclass defines this, or else `_copies`."""
+        """Return one altered copy of every row. A subclass defines this, or else `_fill`."""
         raise NotImplementedError
 
-    def _copies(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return np.concatenate([self._altered(X, rng) for _ in range(self.copies)])
+    def _fill(self, copies: np.ndarray, X: np.ndarray, rng: np.random.Generator) -> None:
+        for copy in np.split(copies, self.copies):
+            copy[:] = self._altered(X, rng)
 
-    def __call__(self, X: Any, y: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def extended(self, X: Any, rng: np.random.Generator) -> np.ndarray:
+        """Return X followed by its copies."""
         check_number("copies", self.copies, at_least=1, whole=True)
         X = _numbers("X", X)
         if X.ndim != 2:
             raise ValueError(f"X must be a 2D table of rows and columns, not of shape {X.shape}.")
         check_finite("X", X, allow_nan=True)
         check_fits(f"{self.copies:,} copies of X", X.nbytes * self.copies, "Make fewer copies.")
-        made = self._copies(X, rng) if X.size else np.tile(X, (self.copies, 1))
-        return made, np.concatenate([y] * self.copies)
+        rows = np.empty(((1 + self.copies) * len(X), X.shape[1]))
+        rows[: len(X)] = X
+        if X.size:
+            self._fill(rows[len(X) :], rows[: len(X)], rng)
+        return rows
+
+    def __call__(self, X: Any, y: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        return self.extended(X, rng)[len(X) :], np.concatenate([y] * self.copies)
 
 
 @dataclass(frozen=True)
-class Jitter(_Copier):
+class Jitter(Copier):
     """Add Gaussian noise whose SD is `scale` times each column's SD in the training rows."""
 
     scale: float = 0.1
     copies: int = 1
 
-    def _copies(self, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _fill(self, copies: np.ndarray, X: np.ndarray, rng: np.random.Generator) -> None:
         check_number("scale", self.scale, at_least=0)
-        return jittered(X, self.scale, self.copies, int(rng.integers(2**63)))
+        fill_jittered(copies, X, self.scale, int(rng.integers(2**63)))
 
 
 @dataclass(frozen=True, eq=False)
-class MixNoise(_Copier):
+class MixNoise(Copier):
     """Add `scale` times a random stretch of recorded noise to each row.
 
     `noise` is one recording or a table of them, each at least as long as a row of X.
@@ -112,7 +120,7 @@ def _resampled(images: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.
 
 
 @dataclass(frozen=True)
-class Flip(_Copier):
+class Flip(Copier):
     """Mirror images of this `shape`: left to right (`"horizontal"`) or top to bottom."""
 
     shape: tuple[int, ...]
@@ -126,7 +134,7 @@ class Flip(_Copier):
 
 
 @dataclass(frozen=True)
-class Shift(_Copier):
+class Shift(Copier):
     """Move each image of this `shape` by a uniform draw of up to `pixels` along each axis."""
 
     shape: tuple[int, ...]
@@ -142,7 +150,7 @@ class Shift(_Copier):
 
 
 @dataclass(frozen=True)
-class Rotate(_Copier):
+class Rotate(Copier):
     """Turn each image of this `shape` about its centre by a uniform draw of up to `degrees`."""
 
     shape: tuple[int, ...]

@@ -1,7 +1,7 @@
 """A model that adds rows of its own making to whatever it is trained on."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +10,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from biasvar.augmenters import Copier
 from biasvar.engine.refit import weight_keywords
 from biasvar.inputs import as_seed, check_length, check_weights, count_rows
 
@@ -74,8 +75,11 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
         tags.input_tags.sparse = inner.input_tags.sparse
         return tags
 
-    def _added_rows(self, X: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
+    def _old_and_new_rows(self, X: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
         rng = np.random.default_rng(as_seed(self.random_state))
+        if type(X) is np.ndarray and type(self.augmenter).__call__ is Copier.__call__:
+            copier = cast(Copier, self.augmenter)  # It writes its rows where they are wanted.
+            return copier.extended(X, rng), np.concatenate([y] * (1 + copier.copies))
         made = self.augmenter(_private_copy(X), y.copy(), rng)
         if not (isinstance(made, tuple) and len(made) == 2):
             raise ValueError(
@@ -83,12 +87,14 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
             )
         new_X, new_y = made[0], np.asarray(made[1])
         check_length("The augmenter's y", new_y, count_rows(new_X), "its X")
-        if len(new_y) and np.shape(new_X)[1:] != np.shape(X)[1:]:
+        if not len(new_y):
+            return X, y
+        if np.shape(new_X)[1:] != np.shape(X)[1:]:
             raise ValueError(
                 f"The augmenter made rows of shape {np.shape(new_X)[1:]}, "
                 f"but X's have shape {np.shape(X)[1:]}."
             )
-        return new_X, new_y.reshape(len(new_y), *y.shape[1:])
+        return _joined(X, new_X), np.concatenate([y, new_y.reshape(len(new_y), *y.shape[1:])])
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Make the new rows, and fit a copy of the model on old and new together."""
@@ -98,20 +104,18 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
         y = np.asarray(y)
         check_length("y", y, count_rows(X))
         weights = check_weights(sample_weight, len(y))
-        new_X, new_y = self._added_rows(X, y)
-        keywords = {}
+        all_X, all_y = self._old_and_new_rows(X, y)
+        n_added, keywords = len(all_y) - len(y), {}
         if weights is not None:
-            copies, left_over = divmod(len(new_y), len(y))
+            copies, left_over = divmod(n_added, len(y))
             if left_over:
                 raise ValueError(
                     f"With sample_weight, the augmenter must return whole copies of X's {len(y)} "
-                    f"rows, so that each takes its source's weight. It returned {len(new_y)}."
+                    f"rows, so that each takes its source's weight. It returned {n_added}."
                 )
             keywords = dict.fromkeys(weight_keywords(self.model), np.tile(weights, 1 + copies))
-        if len(new_y):
-            X, y = _joined(X, new_X), np.concatenate([y, new_y])
-        self.model_ = clone(self.model).fit(X, y, **keywords)
-        self.n_added_ = len(new_y)
+        self.model_ = clone(self.model).fit(all_X, all_y, **keywords)
+        self.n_added_ = n_added
         for name in ("classes_", "n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
             if hasattr(self.model_, name):

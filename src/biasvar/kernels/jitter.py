@@ -103,8 +103,6 @@ def _jitter(team: Team, X: Floats, scale: float, seed: int, out: Floats) -> None
     for_each(team, _jitter_task, count, (step, X, _deviations(X), scale, seed, out))
 
 
-def jittered(X: Floats, scale: float, copies: int, seed: int) -> Floats:
-    """Return copies of a table that is not empty, with noise of `scale` times each column's SD."""
-    out = np.empty((copies * len(X), X.shape[1]))
-    run(_jitter, frozen(X), float(scale), seed, out, seconds=3e-9 * out.size)
-    return out
+def fill_jittered(copies: Floats, X: Floats, scale: float, seed: int) -> None:
+    """Write X's rows over and over, with noise of `scale` times each column's SD. X has cells."""
+    run(_jitter, frozen(X), float(scale), seed, copies, seconds=5e-9 * copies.size)
