@@ -43,7 +43,7 @@ def _steps(ax: Axes, parts: dict[str, tuple[float, str]], loss: float, loss_name
 def two_parts(result: "Decomposition", ax: Axes) -> None:
     parts = {
         "variance": (result.variance, VARIANCE),
-        "bias² + noise": (result.bias2_plus_noise, NOISE),
+        "bias² + noise": (result.bias2_plus_noise, BIAS),
     }
     _steps(ax, parts, result.loss, result.loss_name)
 
