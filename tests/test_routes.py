@@ -283,3 +283,20 @@ def test_broad_bootstraps_iterate_unless_a_resample_is_singular(
     found, routes, pairs = run(model, X + 3, y, plan)
     assert routes == {"moments"}
     assert_same(found, refit(model, X + 3, y, pairs))
+
+
+@pytest.mark.parametrize("options", [{}, {"with_mean": False}, {"with_std": False}])
+@pytest.mark.parametrize("plan", ["folds", "bootstrap"])
+@pytest.mark.parametrize(
+    "last",
+    [bv.Ridge(fit_intercept=False), bv.LinearRegression(), bv.Lasso(0.01, tol=1e-12)],
+    ids=["ridge", "least squares", "lasso"],
+)
+def test_float32_rows_are_rounded_as_a_scaler_rounds_them(last, plan, options):
+    X, y = draw(90, 4)
+    X = np.column_stack([X * [1, 1e-3, 50, 1] + [0, 5, 1e3, 0], np.full(90, 0.1)])
+    X = np.asfortranarray(X, np.float32)
+    model = make_pipeline(StandardScaler(**options), last)
+    found, routes, pairs = run(model, X, y, plan)
+    assert routes == {"compiled"}
+    assert_same(found, refit(model, X, y, pairs))

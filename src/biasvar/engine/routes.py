@@ -1,5 +1,6 @@
 """Chooses each model's route: which learner, if any, can stand in for refitting it."""
 
+import functools
 import math
 import pickle
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.ridge_learner import ScikitLearnRidge
+from biasvar.engine.scaled_splits import ScaledLearner
 from biasvar.inputs import check_fits, is_dask_array
 
 
@@ -86,13 +88,19 @@ def _find_learner(family: list[list[Any]], data: Dataset) -> Learner | None:
     scaler = front.pop(0) if front and type(front[0]) is StandardScaler else None
     if front or data.matrix is None:
         return None
-    # A scaler rounds float32 rows to float32 again, and refuses to centre sparse ones.
-    rounds = data.matrix.dtype == np.float32 and not getattr(last, "_runs_real_scaler", False)
-    if scaler is not None and (rounds or sparse.issparse(data.matrix)):
+    if scaler is not None and sparse.issparse(data.matrix):  # It refuses to centre those.
         return None
     data = data if expansion is None else _expanded(expansion, data)
-    scaling = None if scaler is None else Scaling(scaler.with_mean, scaler.with_std)
-    return _describer(last)._learner([steps[-1] for steps in family], data, scaling)
+    learner_for = functools.partial(_describer(last)._learner, [steps[-1] for steps in family])
+    if scaler is None:
+        return learner_for(data, None)
+    scaling = Scaling(scaler.with_mean, scaler.with_std)
+    if data.matrix.dtype != np.float32:
+        return learner_for(data, scaling)
+    # A scaler rounds float32 rows to float32 again, so it cannot be folded into the arithmetic.
+    if not isinstance(data.matrix, np.ndarray) or _describer(last) is ScikitLearnRidge:
+        return None
+    return ScaledLearner(data, scaling, len(family), lambda copies: learner_for(copies, None))
 
 
 def _check_reads_dask(model: Any) -> None:

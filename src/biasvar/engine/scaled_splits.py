@@ -12,15 +12,16 @@ from biasvar.engine.refit import unanswered
 from biasvar.engine.splits import Splits
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Ints, frozen
-from biasvar.kernels.rows import row_sets, set_sizes
-from biasvar.kernels.scaler import scaler_divisors
+from biasvar.kernels.finite import has_finite_sum
+from biasvar.kernels.rows import row_sets, set_sizes, stack_sets
+from biasvar.kernels.scaled_copies import scaled_copies
 
 
 class ScaledLearner(Learner):
     """Gives each split its own scaled copy of its rows, and fits those copies together.
 
-    Rounding decides the side of a value that lies on a tree's threshold, so the copies equal a
-    pipeline's to the last bit.
+    The copies equal a pipeline's to the last bit. That matters for float32 rows, which a scaler
+    rounds again, and for a value that lies on a tree's threshold.
     """
 
     def __init__(
@@ -33,46 +34,37 @@ class ScaledLearner(Learner):
         self.data, self.scaling = data, scaling
         self.n_models, self.learner_for = n_models, learner_for
         # Narrower numbers also arrive as a float32 matrix, but a scaler keeps float16.
-        self._is_plain_float32 = (
+        is_plain_float32 = (
             data.weights is None
             and data.matrix.dtype == np.float32
             and np.asarray(take_rows(data.X, np.arange(1))).dtype == np.float32
-            and bool(np.isfinite(data.matrix).all())
+            and has_finite_sum(data.matrix)
         )
+        self._float32 = frozen(data.matrix, np.float32) if is_plain_float32 else None
 
-    def _scale(self, train: Ints, taken: Ints) -> np.ndarray:
-        """Return the `taken` rows, which start with the training rows, scaled as those are."""
-        data, (centre, scale) = self.data, self.scaling
-        if self._is_plain_float32:
-            # Rounding to float32 hides the order in which the mean and variance were summed.
-            rows = data.matrix[taken]
-            centred = rows[: len(train)].astype(np.float64)
-            mean = centred.mean(axis=0)
-            centred -= mean
-            variance = np.einsum("ij,ij->j", centred, centred) / len(train)
-            if centre:
-                rows -= mean.astype(np.float32)
-            if scale:
-                rows /= scaler_divisors(len(train), mean, variance).astype(np.float32)
-            return rows
-        scaler = StandardScaler(with_mean=centre, with_std=scale)
+    def _by_real_scaler(self, taken: Ints, n_train: int) -> np.ndarray:
+        data, train = self.data, taken[:n_train]
+        scaler = StandardScaler(with_mean=self.scaling.centre, with_std=self.scaling.scale)
         weights = None if data.weights is None else data.weights[train]
         scaler.fit(take_rows(data.X, train), sample_weight=weights)
         return np.asarray(scaler.transform(take_rows(data.X, taken)))
 
     def _scaled(self, splits: Splits) -> tuple[Dataset, Splits]:
         """Return each split's training rows and then its test rows, and the splits of those."""
-        data, parts, taken = self.data, [], []
-        for index in range(len(splits)):
-            train = splits.train_rows(index)
-            taken.append(np.concatenate([train, splits.test_rows(index)]))
-            parts.append(self._scale(train, taken[-1]))
-        rows, bounds = np.concatenate(taken), np.cumsum([0, *map(len, taken)])
-        weights = None if data.weights is None else frozen(data.weights[rows])
-        X, targets = np.concatenate(parts), frozen(data.targets[rows])
-        places, middles = np.arange(len(rows)), bounds[:-1] + splits.train_sizes
-        sides = row_sets(places, middles, bounds[1:]), row_sets(places, bounds[:-1], middles)
-        return Dataset(X, data.y[rows], targets, data.classes, weights), Splits(len(rows), *sides)
+        data, sizes = self.data, splits.train_sizes
+        sides = ((splits.train_rows(i), splits.test_rows(i)) for i in range(len(splits)))
+        taken = list(map(np.concatenate, sides))
+        sets = stack_sets(taken)
+        if self._float32 is None:
+            X = np.concatenate(list(map(self._by_real_scaler, taken, sizes)))
+        else:
+            X = scaled_copies(self._float32, sets, sizes, **self.scaling._asdict())
+        weights = None if data.weights is None else frozen(data.weights[sets.rows])
+        targets = frozen(data.targets.take(sets.rows, axis=0))
+        places, middles = np.arange(len(X)), sets.starts + sizes
+        test, train = row_sets(places, middles, sets.stops), row_sets(places, sets.starts, middles)
+        copies = Dataset(X, data.y[sets.rows], targets, data.classes, weights)
+        return copies, Splits(len(X), test, train)
 
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         answers = unanswered(self.n_models, self.data, splits, responses)

@@ -36,7 +36,6 @@ class Ensemble(Estimator):
     """A model made of one or more members, whose number the engine can sweep in one fit."""
 
     _accepts_nan = True
-    _runs_real_scaler = True
     random_state: Any
 
     def _size(self) -> int:
