@@ -2,8 +2,10 @@
 
 import functools
 import importlib
+import os
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):
@@ -19,18 +21,23 @@ else:
             return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
+_EXPORT = re.compile(r"^from ([\w.]+) import (?:\(\s*)?(\w+) as", re.MULTILINE)
+
+
 def lazy_names(
-    package: str, names: dict[str, list[str]], submodules: Sequence[str] = ()
+    package: str, file: str
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
-    """Return the package's `__getattr__`, `__dir__` and `__all__`, given each module's names."""
-    homes = {name: module for module, own in names.items() for name in own}
-    public = sorted([*homes, *submodules])
+    """Return the package's `__getattr__`, `__dir__` and `__all__`, for the names in its stub."""
+    with open(os.path.splitext(file)[0] + ".pyi", encoding="utf-8") as stub:
+        homes = {name: module for module, name in _EXPORT.findall(stub.read())}
+    public = sorted(homes)
 
     def get(name: str) -> Any:
-        if name not in public:
+        if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        module = importlib.import_module(f"{package}.{homes.get(name, name)}")
-        value = getattr(module, name) if name in homes else module
+        if homes[name] == package:
+            return importlib.import_module(f"{package}.{name}")
+        value = getattr(importlib.import_module(homes[name]), name)
         setattr(sys.modules[package], name, value)
         return value
 
