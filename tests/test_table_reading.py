@@ -217,6 +217,21 @@ def test_options_settle_what_is_ambiguous(read):
     assert "change" not in read(dirty, "--drop", "Change").X
 
 
+@pytest.mark.parametrize(
+    ("cell", "other", "options", "expected"),
+    [
+        ("1.234", "0.5", [], 1.234),
+        ("1.234", "0,5", [], 1234),
+        ("1,234", "0,5", [], 1.234),
+        ("1,234", "0.5", [], 1234),
+        ("1.234", "0.5", ["--decimal", "comma"], 1234),
+    ],
+)
+def test_another_column_settles_the_decimal_mark(read, cell, other, options, expected):
+    problem = read(f"x;z;price\n{cell};{other};3\n512;1;4\n", *options)
+    assert problem.X.to_numpy().tolist() == [[expected, 0.5], [512, 1]]
+
+
 @pytest.mark.parametrize("labels", [["1st", "2nd"], ["SI1", "VS2"], ["10-19", "20-29"]])
 def test_labels_with_digits_are_categories_and_said_to_be(read, labels):
     problem = read(HOMES.assign(town=labels * 20))

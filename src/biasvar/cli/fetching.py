@@ -55,12 +55,24 @@ def _all_like(pattern: str, cells: Iterable[str]) -> bool:
     return all(map(re.compile(f"[-+]?({pattern})").fullmatch, cells))
 
 
-def _suggested(first_cells: Iterable[str | None]) -> _Plain | None:
-    cells = {cell.strip().lower() for cell in first_cells if cell} - MISSING
+def _proven(cells: set[str]) -> _Plain | None:
     for way in _PLAIN:
         if _all_like(way.cell, cells):
             return None if way.unproven and _all_like(way.unproven, cells) else way
     return None
+
+
+def _suggested(
+    first_rows: Sequence[Sequence[str | None]], places: Iterable[int], decimal: str | None
+) -> dict[int, _Plain]:
+    """Return the way to read each column whose first cells are plain numbers."""
+    first = {p: {(row[p] or "").strip().lower() for row in first_rows} - MISSING for p in places}
+    ways = {place: way for place, cells in first.items() if (way := _proven(cells))}
+    marked = {way for way in ways.values() if way.mark}
+    if len(marked) == 1 and (common := marked.pop()).mark == (decimal or common.mark):
+        # The file's one decimal mark also holds for the columns that cannot prove it.
+        ways |= {place: common for place, cells in first.items() if _all_like(common.cell, cells)}
+    return ways
 
 
 def _as_number(column: str, way: _Plain) -> str:
@@ -75,6 +87,7 @@ def fetch(
     types: Sequence[str],
     places: Sequence[int],
     as_text: Collection[int],
+    decimal: str | None,
 ) -> tuple[list[np.ndarray], set[str]]:
     """Return a query's columns at these places, and the decimal marks that they use."""
     rows = f"FROM ({query}) AS cells({', '.join(f'c{place}' for place in range(len(types)))})"
@@ -89,7 +102,7 @@ def fetch(
     if texts:
         count = min(_FIRST_ROWS, 20 + _FIRST_CELLS // len(types))
         first_rows = database.execute(f"{rows} LIMIT {count}").fetchall()
-    ways = {p: way for p in texts if (way := _suggested(row[p] for row in first_rows))}
+    ways = _suggested(first_rows, texts, decimal)
     as_is = {place: f"CAST(c{place} AS VARCHAR)" for place in places}
     as_floats = {
         place: f"coalesce(CAST(c{place} AS DOUBLE), 'nan'::DOUBLE)"
@@ -99,5 +112,5 @@ def fetch(
     columns = scan(as_is | as_floats | {p: _as_number(f"c{p}", way) for p, way in ways.items()})
     if misjudged := {place: as_is[place] for place in ways if np.ma.is_masked(columns[place])}:
         columns |= scan(misjudged)
-    marks = {way.mark for place, way in ways.items() if way.mark and place not in misjudged}
+    marks = {way.mark for way in ways.values() if way.mark}
     return [np.ma.filled(column, "") for column in columns.values()], marks

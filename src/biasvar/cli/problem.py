@@ -113,8 +113,8 @@ def _without_labelled_total(frame: pd.DataFrame, notes: list[str]) -> pd.DataFra
 
 def _broken_lines(frame: pd.DataFrame) -> Iterator[str]:
     for name, column in frame.items():
-        distinct = column.dropna().drop_duplicates() if is_text(column) else {}
-        if row := next((row for row, cell in distinct.items() if "\n" in cell), None):
+        if is_text(column) and "\n" in "".join((filled := column.dropna()).tolist()):
+            row = filled.str.contains("\n").idxmax()
             yield (
                 f"In column {name!r}, the cell in data row {row} runs over several lines. "
                 "If a stray quote caused that, it has swallowed other rows."

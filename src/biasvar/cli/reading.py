@@ -160,7 +160,8 @@ class _File:
         roles = find_roles(names, self._options.target, self._options)
         kept = {name: place for place, name in enumerate(names) if name not in roles.dropped}
         types, as_text = types or ["VARCHAR"] * len(names), set(map(names.index, roles.as_text))
-        columns, marks = fetch(self._database, query, types, list(kept.values()), as_text)
+        places, decimal = list(kept.values()), self._options.decimal
+        columns, marks = fetch(self._database, query, types, places, as_text, decimal)
         return Cells(path.name, names, unnamed, roles, dict(zip(kept, columns, strict=True)), marks)
 
 
