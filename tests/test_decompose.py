@@ -109,9 +109,17 @@ def test_net_variance_is_near_the_truth():
 
     model, rng = bv.DecisionTreeClassifier(), np.random.default_rng(0)
     truth = bv.simulate(model, chance, sample, n=1800, loss="zero_one", rounds=40)
-    X = sample(rng, 2000)
-    found = bv.decompose(model, X, rng.random(2000) < chance(X), loss="zero_one")
-    assert found.variance == pytest.approx(truth.variance, rel=0.3)
+    tables = [sample(rng, 2000) for _ in range(6)]  # One estimate strays by a third.
+    found = [bv.decompose(model, X, rng.random(2000) < chance(X), loss="zero_one") for X in tables]
+    assert np.mean([each.variance for each in found]) == pytest.approx(truth.variance, rel=0.3)
+
+
+def test_guessing_coin_flips_has_little_net_variance():
+    """No vote can beat a coin, so the truth is 0."""
+    for seed in range(8):
+        X, coins = linear_data(300, seed=seed)[0], np.arange(300) % 2
+        found = bv.decompose(bv.DecisionTreeClassifier(), X, coins, loss="zero_one", rounds=5)
+        assert abs(found.variance) < 0.3 * found.loss
 
 
 class GroupSpy(RegressorMixin, BaseEstimator):

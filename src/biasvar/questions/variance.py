@@ -5,6 +5,7 @@ rows, which hides a part of it. So each round fits halves that share no rows, ha
 thirds, and three-quarter sets that share two thirds: the halves tell how much the sharing hides.
 """
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _DISJOINT_HALVES, _SHARING_HALVES = [(0, 1), (2, 3)], [(0, 2), (1, 3)]
 _SHARING_THREE_QUARTERS = [(4, 5), (4, 6), (5, 6)]
 _UNSHARED = 1 / 3
 _LARGEST_SHARE = 0.99
+_LEAST_SHARE_BETWEEN_ROWS = 2.0  # Over the root of the rows, as the error of that share is.
 
 
 class Tallies(NamedTuple):
@@ -94,16 +96,20 @@ def _share_at(sums: Tallies, size: float) -> Floats:
     return np.minimum(large * step**steps, _LARGEST_SHARE)
 
 
-def net_variance(error: float, variance_of_being_right: float, same_mistake: float) -> float:
+def net_variance(
+    error: float, variance_of_being_right: float, same_mistake: float, n_rows: float
+) -> float:
     """Return the error rate less that of the vote over all training sets.
 
     A row's chance of being got right is taken to follow the beta distribution with the measured
     mean and variance. `same_mistake` is the chance that two wrong fits give the same label.
     """
-    between_rows = error * (1 - error) - variance_of_being_right
     if variance_of_being_right <= 0 or not 0 < error < 1:
         return 0.0
-    concentration = variance_of_being_right / max(between_rows, 1e-9)
+    # If all rows seemed alike, an error rate just under a half by luck would win every vote.
+    least_share = min(_LEAST_SHARE_BETWEEN_ROWS / math.sqrt(n_rows), _LARGEST_SHARE)
+    between_rows = max(1 - variance_of_being_right / (error * (1 - error)), least_share)
+    concentration = max(1 / between_rows - 1, 1e-12)
     wins_vote = same_mistake / (1 + same_mistake)
     return error - float(betainc((1 - error) * concentration, error * concentration, wins_vote))
 
@@ -125,7 +131,7 @@ class Spread(NamedTuple):
             return float(min(disagreement, loss))
         both_wrong = self.sums.half_loss - self.sums.disjoint
         same_mistake = float(ratio(self.sums.same_mistake, both_wrong, 1.0))
-        return net_variance(loss, disagreement, same_mistake)
+        return net_variance(loss, disagreement, same_mistake, self.pool_size)
 
     def variance(self, loss: float, size: float) -> float:
         """Return the variance at a size of half the pool or more, given the loss there."""
