@@ -7,6 +7,7 @@ import os
 
 import pytest
 
+from benchmarks.verdicts import doubling
 from benchmarks.verdicts.figures import describe, figures
 from benchmarks.verdicts.problems import HELD_OUT, PROBLEMS, TUNING
 from benchmarks.verdicts.real import variance_ratios
@@ -30,6 +31,12 @@ def test_figures(problems):
     named = figures([case for p in problems for n in REPEATS for case in piece(p, n, FOLDER)])
     print(f"\n{describe(named)}")
     assert [name for name, figure in named.items() if not figure.is_met] == []
+
+
+def test_the_gain_from_more_data_lies_in_its_interval():
+    covers = [c for p in HELD_OUT for n in doubling.SIZES for c in doubling.coverage(p, n, FOLDER)]
+    print(f"\n95% interval of the gain covers {sum(covers) / len(covers):.1%} of {len(covers)}")
+    assert sum(covers) >= 0.9 * len(covers)
 
 
 @pytest.mark.parametrize("cleaned", [False, True], ids=["as_given", "cleaned"])

@@ -16,7 +16,7 @@ _NORMAL_90, _NORMAL_95 = 1.645, 1.96
 _FADING = 0.7  # Each doubling's effect on bias² + noise, as a share of the one before.
 _LEAST_VARIANCE_KEPT, _LEAST_REST_KEPT = 0.5, 0.6
 _DOUBTED_FALL, _LEAST_DOUBT = 0.5, 0.02
-_DOUBTED_GAIN, _DOUBT_FROM_LOSS = 0.35, 0.1
+_DOUBT_FROM_LOSS, _DOUBT_FROM_VARIANCE = 0.04, 0.02
 
 
 class Forecast(NamedTuple):
@@ -54,10 +54,15 @@ class Trend:
         )
 
     def gain_from_doubling(self) -> tuple[float, tuple[float, float]]:
-        """Return the fall in loss from twice the rows at hand, and a 95% interval."""
+        """Return the fall in loss from twice the rows at hand, and a 95% interval.
+
+        A gain is more often far above its forecast than far below, so the interval is symmetric
+        in its square root.
+        """
         gain = self._expected(self.n_rows) - self._expected(2 * self.n_rows)
-        doubt = math.hypot(_DOUBTED_GAIN * gain, _DOUBT_FROM_LOSS * self.standard_error)
-        return gain, (gain - _NORMAL_95 * doubt, min(gain + _NORMAL_95 * doubt, self.loss))
+        doubt = _DOUBT_FROM_LOSS * self.standard_error + _DOUBT_FROM_VARIANCE * abs(self.variance)
+        root, reach = math.sqrt(max(gain, 0.0)), _NORMAL_95 * math.sqrt(doubt)
+        return gain, ((root - reach) * abs(root - reach), min((root + reach) ** 2, self.loss))
 
     def forecast(self, n: float) -> Forecast:
         check_number("n", n, at_least=self.size)
