@@ -333,3 +333,16 @@ def test_other_refusals():
         bv.jackknife("roc_auc", [0, 0, 1, 0], [1, 2, 3, 4])
     with pytest.raises(ValueError, match="whose shape begins with"):
         bv.sampling_distribution("mean", lambda rng, shape: rng.random(5), n=5)
+
+
+@pytest.mark.parametrize("n", [1, 2, 7, 100, 101])
+@pytest.mark.parametrize(
+    ("name", "function"), [("mean", np.mean), ("variance", np.var), ("median", np.median)]
+)
+def test_each_sample_gets_its_own_statistic(name, function, n):
+    def sample(rng, shape):
+        return 1e6 + rng.integers(9, size=shape) / 4
+
+    found = bv.sampling_distribution(name, sample, n=n, rounds=20)
+    wanted = function(sample(np.random.default_rng(0), (20, n)), axis=1)
+    np.testing.assert_allclose(found.values, wanted, rtol=1e-12)

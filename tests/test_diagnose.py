@@ -349,3 +349,10 @@ def test_each_model_of_several_can_take_a_named_loss():
     for name, shared in diagnose_each(models, X, y > 0, loss="log", cv=FOLDS):
         assert shared.loss_name == "log loss"
         assert shared.noise == bv.diagnose(models[name], X, y > 0, loss="log", cv=FOLDS).noise
+
+
+def test_a_pipeline_inside_a_pipeline_gets_its_last_steps_remedies():
+    model = make_pipeline(SimpleImputer(), make_pipeline(StandardScaler(), bv.Ridge()))
+    X, y = draw("curved")
+    best = remedy(bv.diagnose(model, X, y, **QUICK), "polynomial features")
+    assert best.helps and best.model.fit(X, y).score(X, y) > model.fit(X, y).score(X, y) + 0.4

@@ -157,3 +157,17 @@ def test_bad_arguments_are_named(changes, message):
     arguments = {"model": bv.Ridge(), "truth": sine, "sample_X": uniform, "n": 5, "rounds": 3}
     with pytest.raises(ValueError, match=message):
         bv.simulate(**{**arguments, **changes})
+
+
+def test_wide_data_sets_give_what_refitting_does():
+    class Refitted(bv.Ridge):
+        """A subclass takes no shortcut."""
+
+    def run(model, p):
+        options = {"n": 10, "rounds": 4, "X_test": 20}
+        return bv.simulate(model, lambda X: X[:, 0], lambda rng, n: rng.random((n, p)), **options)
+
+    for p in (50, 400):
+        assert run(bv.Ridge(), p).variance == pytest.approx(run(Refitted(), p).variance, rel=1e-9)
+    with pytest.raises(ValueError, match="no columns"):
+        run(bv.Ridge(), 0)

@@ -114,6 +114,23 @@ def draw_moments(team: Team, seed: int, values: Floats, mean: float, moments: Fl
     for_each(team, _moments_task, len(moments), (seed, values, mean, moments))
 
 
+@kernel
+def sample_moments(samples: Floats, moments: Floats) -> None:
+    """Fill samples × 2 with the mean and variance (divisor N) of each row of `samples`."""
+    size = samples.shape[1]
+    for index in range(len(samples)):
+        total = shift = square = 0.0
+        for place in range(size):
+            total += samples[index, place]
+        moments[index, 0] = total / size
+        for place in range(size):
+            gap = samples[index, place] - moments[index, 0]
+            shift += gap
+            square += gap * gap
+        moments[index, 0] += shift / size  # What rounding the mean left over.
+        moments[index, 1] = max(square - shift * (shift / size), 0.0) / size
+
+
 @uncounted
 def _median_task(index: int, values: Floats, order: Ints, counts: Floats, medians: Floats) -> None:
     times, total = counts[index], 0.0

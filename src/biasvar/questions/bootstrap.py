@@ -15,11 +15,11 @@ from biasvar.kernels.threads import thread_limit
 from biasvar.kernels.user_statistic import SHAPE_CHANGED
 from biasvar.questions.result import PlottedResult, Result, Summary, Table
 from biasvar.questions.statistics import make_statistic
-from biasvar.questions.statistics.base import Statistic, equal_sets
+from biasvar.questions.statistics.base import Statistic
 
 # With this many blocks, BCa's acceleration adds less noise to an interval than 2,000 rounds do.
 _MAX_JACKKNIFE_PASSES = 250
-_SAMPLE_CELLS = 2**19
+_SAMPLE_CELLS = 2**17
 _METHODS = {"bca": "BCa", "percentile": "percentile"}
 
 
@@ -267,13 +267,13 @@ def sampling_distribution(
     check_fits(f"{rounds:,} samples of size {n:,}", 32.0 * (rounds + n), "Lower rounds or n.")
     seed, n = as_seed(random_state), int(n)
     random, parts, done = np.random.default_rng(seed), [], 0
-    size = max(1, _SAMPLE_CELLS // 256 // n)  # Small, until the width of a row is known.
+    size = max(1, _SAMPLE_CELLS // 64 // n)  # Small, until the width of a row is known.
     with thread_limit(n_jobs):
         while done < rounds:
             shape = (min(size, int(rounds) - done), n)
             arrays = _stacked_samples(sample(random, shape), shape)
             bound = make_statistic(statistic, arrays, None, None, pos_label, n_jobs, seed)
-            parts.append(bound.on_sets(equal_sets(np.arange(bound.n_rows).reshape(shape))))
+            parts.append(bound.on_samples(n))
             if parts[-1].shape[1:] != parts[0].shape[1:]:
                 raise ValueError(SHAPE_CHANGED)
             size = max(1, _SAMPLE_CELLS * shape[0] // sum(array.size for array in arrays))

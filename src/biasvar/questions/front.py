@@ -26,6 +26,10 @@ def split_front(model: Any) -> tuple[Steps, Steps]:
     """Return the front and the rest. Steps that the fast routes can absorb stay with the rest."""
     if type(model) is not Pipeline:
         return [], [(type(model).__name__.lower(), model)]
+    if type(model.steps[-1][1]) is Pipeline:
+        taken = dict(model.steps[:-1])
+        inner = [(name + "_" * (name in taken), step) for name, step in model.steps[-1][1].steps]
+        return split_front(Pipeline([*model.steps[:-1], *inner]))
     cut = len(model.steps) - 1
     while cut and type(model.steps[cut - 1][1]) in (PolynomialFeatures, StandardScaler):
         cut -= 1

@@ -18,6 +18,7 @@ from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.descent.training import DIVERGED, Resamples
 from biasvar.kernels.steps import StepRule
 from biasvar.kernels.threads import thread_limit
+from biasvar.questions.pipelines import last_step
 from biasvar.questions.result import PlottedResult, Summary, Table, show
 
 Verdict = Literal["too small", "good", "too large", "diverging"]
@@ -181,8 +182,7 @@ def learning_rates(
     n_jobs : The most threads to use. None means all.
     random_state : Seeds the order of the rows, which all rates share, if the model has no seed.
     """
-    last = model[-1] if isinstance(model, Pipeline) else model
-    own = _own_model(last)
+    own = _own_model(model[-1] if isinstance(model, Pipeline) else model)
     schedule = "invscaling" if own.learning_rate == "optimal" else own.learning_rate
     own.set_params(learning_rate=schedule, tol=None, early_stopping=False)
     if epochs is None:
@@ -208,7 +208,6 @@ def learning_rates(
     best = ready = None
     if ends.min() <= start_loss:
         best, ready = float(rates[ends.argmin()]), sklearn.clone(model)
-        final = ready[-1] if isinstance(ready, Pipeline) else ready
-        final.set_params(learning_rate=schedule, eta0=best)
+        last_step(ready).set_params(learning_rate=schedule, eta0=best)
     verdicts = _verdicts(ends, start_loss)
     return LearningRates(rates, verdicts, curves, start_loss, best, schedule, ready)

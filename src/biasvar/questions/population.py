@@ -53,8 +53,8 @@ class Population:
 
     def features(self, random: np.random.Generator, n: int) -> Any:
         X = as_table(self.sample_X(random, n))
-        if count_rows(X) != n:
-            raise ValueError(f"sample_X(rng, {n}) returned {count_rows(X)} rows, not {n}.")
+        if X.shape[0] != n:
+            raise ValueError(f"sample_X(rng, {n}) returned {X.shape[0]} rows, not {n}.")
         return X
 
     def expected(self, X: Any) -> Floats:

@@ -8,8 +8,10 @@ import numpy as np
 from scipy.special import logsumexp
 from sklearn.base import is_classifier
 
+from biasvar.engine.dataset import Dataset
 from biasvar.engine.plans import Plan
 from biasvar.engine.resampling import Resampler
+from biasvar.engine.routes import Family
 from biasvar.engine.splits import Splits
 from biasvar.inputs import as_seed, check_number, count_rows
 from biasvar.kernels.arrays import Floats
@@ -20,6 +22,7 @@ from biasvar.questions.population import Population, as_table
 from biasvar.questions.result import PlottedResult, Summary, show
 
 _KEPT_FITS = 50
+_FEW_COLUMNS = 300
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +68,15 @@ def _stacked_plan(n: int, count: int, n_rows: int) -> Plan:
     train = row_sets(np.arange(count * n), starts, starts + n)
     splits = Splits(n_rows, repeat_set(np.arange(count * n, n_rows), count), train)
     return Plan("listed", count, lambda: [splits])
+
+
+def _resampler(model: Any, stack: Dataset, n: int, n_jobs: int | None, seed: int) -> Resampler:
+    """Wide data sets make a tall stack, whose moments would cost more than refitting each one."""
+    resampler = Resampler([model], stack, n_jobs=n_jobs, seed=seed)
+    ((members, learner),) = resampler.families
+    if learner and learner.route == "moments" and stack.X.shape[1] > max(n, _FEW_COLUMNS):
+        resampler.families = [Family(members, None)]
+    return resampler
 
 
 class _Fits:
@@ -148,14 +160,14 @@ def simulate(
         check_number("X_test", X_test, at_least=1, whole=True)
         X_test = population.features(random, X_test)  # type: ignore[arg-type]
     X_test = as_table(X_test)
-    if count_rows(X_test) == 0:
-        raise ValueError("X_test has no rows.")
+    if 0 in X_test.shape:
+        raise ValueError(f"X_test has no {'columns' if count_rows(X_test) else 'rows'}.")
     expected = population.expected(X_test)
     split = choose_loss(loss, model, np.arange(expected.shape[1]) if population.classify else None)
 
     def batches() -> Iterator[Floats]:
         for data, count in population.stacks(random, n, rounds, X_test):
-            resampler = Resampler([model], data, n_jobs=n_jobs, seed=as_seed(random))
+            resampler = _resampler(model, data, n, n_jobs, as_seed(random))
             plan = _stacked_plan(n, count, data.n_rows)
             for outcome in resampler.outcomes(plan, [split.response]):
                 yield split.columns(outcome.predictions[split.response][0])

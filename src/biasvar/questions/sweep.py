@@ -7,9 +7,8 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 
+from biasvar.engine.copies import variants
 from biasvar.engine.refit import fit_rows
 from biasvar.engine.resampling import Resampler
 from biasvar.inputs import check_number
@@ -17,6 +16,7 @@ from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.threads import thread_limit
 from biasvar.questions.fewer_splits import Pair
 from biasvar.questions.forecast import FURTHEST, Forecast, Trend
+from biasvar.questions.pipelines import column_names, last_step
 from biasvar.questions.result import PlottedResult, Summary, Table
 from biasvar.questions.ring import stratified_ring
 from biasvar.questions.trial import Scored, Trial, make_trial, some_rows
@@ -225,28 +225,17 @@ def _full_name(model: Any, name: str) -> str:
     return matches[0]
 
 
-def _coefficient_names(fitted: Any, X: Any, count: int) -> tuple[str, ...]:
-    names = getattr(X, "columns", ())
-    if isinstance(fitted, Pipeline) and len(fitted) > 1:
-        try:
-            names = fitted[:-1].get_feature_names_out()
-        except AttributeError:  # Not every step names its output.
-            names = ()
-    return tuple(map(str, names)) if len(names) == count else tuple(f"x{i}" for i in range(count))
-
-
 def _coefficient_paths(trial: Trial, models: list[Any]) -> tuple[Any, Any]:
     """Return the coefficients of a fit on all rows for each model, if they line up, and names."""
     paths: list[Floats] = []
     for model in models:
         with thread_limit(trial.n_jobs):
             fitted = fit_rows(model, trial.data, np.arange(trial.data.n_rows), trial.seed)
-        last = fitted[-1] if isinstance(fitted, Pipeline) else fitted
-        path = np.atleast_2d(getattr(last, "coef_", np.empty((0, 0))))
+        path = np.atleast_2d(getattr(last_step(fitted), "coef_", np.empty((0, 0))))
         if len(path) != 1 or (paths and path.size != paths[0].size):
             return None, None
         paths.append(path[0])
-    return np.array(paths), _coefficient_names(fitted, trial.data.X, len(paths[0]))
+    return np.array(paths), tuple(column_names(fitted, len(paths[0])))
 
 
 def _trade_off_curve(trial: Trial, model: Any, over: str, values: Sequence[Any] | None) -> Sweep:
@@ -254,7 +243,7 @@ def _trade_off_curve(trial: Trial, model: Any, over: str, values: Sequence[Any] 
     values = _DEFAULT_VALUES.get(name.rpartition("__")[2]) if values is None else values
     if values is None:
         raise ValueError(f"There are no default values for {over!r}: pass values=[...].")
-    models = [clone(model).set_params(**{name: value}) for value in values]
+    models = variants(model, ({name: value} for value in values))
     resampler = trial.resampler(models)
     held_out, spreads = trial.cross_validate(resampler), measure_spread(trial, resampler)
     estimates = [held_out.estimate(index) for index in range(len(models))]

@@ -42,7 +42,7 @@ def follow(
         slope = gradient(x)
         if len(slope) != len(x):
             raise ValueError("gradient must return one number for each coordinate.")
-        length = math.sqrt((slope * slope).sum())
+        length = math.sqrt(slope.dot(slope))
         if not (limits[0] < length < limits[1] and math.isfinite(losses[step])):
             return step
         if newton_step is not None:

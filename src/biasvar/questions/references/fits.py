@@ -88,11 +88,18 @@ def _standardised(table: Floats, weights: Floats) -> Floats:
     return table[:, spread > 0] / spread[spread > 0]
 
 
+def tree_sizes(n_rows: int) -> dict[str, int]:
+    """Return the settings of boosted trees that suit this many training rows."""
+    return {
+        "max_leaf_nodes": int(np.clip(np.sqrt(n_rows) / 4, 4, 31)),
+        "min_samples_leaf": int(np.clip(n_rows // 40, 4, 20)),
+    }
+
+
 def _boosters(loss: SplitLoss, n_rows: int) -> list[Any]:
     kind = HistGradientBoostingClassifier if loss.n_classes else HistGradientBoostingRegressor
     settings: dict[str, Any] = {
-        "max_leaf_nodes": int(np.clip(np.sqrt(n_rows) / 4, 4, 31)),
-        "min_samples_leaf": int(np.clip(n_rows // 40, 4, 20)),
+        **tree_sizes(n_rows),
         "l2_regularization": 1.0,
         "max_bins": 63 if n_rows < 2000 else 255,
         "early_stopping": False,

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, StandardScaler
 from sklearn.utils import get_tags
 
 import biasvar
 from biasvar.engine.dataset import numeric_matrix
 from biasvar.questions.front import joined, split_front
+from biasvar.questions.pipelines import last_step
+from biasvar.questions.references.fits import tree_sizes
 from biasvar.questions.remedies.settings import TREATS, changes, estimator_parts, is_boosted
 from biasvar.questions.trial import Trial
 
@@ -120,15 +122,11 @@ class Candidates:
                 yield Candidate("polynomial features", "bias", f"degree {degree}, {change}", model)
 
     def _boosting(self) -> Iterator[Candidate]:
-        leaves = int(np.clip(math.sqrt(self.n_train) / 4, 4, 31))
-        least = int(np.clip(self.n_train // 40, 4, 20))
+        sizes = tree_sizes(self.n_train)
         for rounds in (30, 100):
-            model = self._named("HistGradientBoosting")(
-                max_iter=rounds, max_leaf_nodes=leaves, min_samples_leaf=least
-            )
-            yield Candidate(
-                "boosting", "bias", f"{rounds} trees of {leaves} leaves", self._chain(model)
-            )
+            model = self._named("HistGradientBoosting")(max_iter=rounds, **sizes)
+            change = f"{rounds} trees of {sizes['max_leaf_nodes']} leaves"
+            yield Candidate("boosting", "bias", change, self._chain(model))
 
     def _has_uneven_scales(self) -> bool:
         is_scaled = any(type(step) is StandardScaler for _, step in self.steps)
@@ -146,8 +144,7 @@ class Candidates:
         limit = getattr(self.last, "max_iter", None)
         if not isinstance(limit, int) or limit < 1 or hasattr(self.last, "max_depth"):
             return
-        fitted = fit(self.model)
-        fitted = fitted[-1] if type(fitted) is Pipeline else fitted
+        fitted = last_step(fit(self.model))
         if np.any(np.array(getattr(fitted, "n_iter_", 0), float) >= limit):
             longer = clone(self.last).set_params(max_iter=10 * limit)
             model = joined([*self.steps[:-1], (self.steps[-1][0], longer)])

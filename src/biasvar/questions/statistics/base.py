@@ -11,21 +11,17 @@ from biasvar.engine.progress import report_progress
 from biasvar.inputs import check_groups, encode_labels
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.draws import draw_rows
+from biasvar.kernels.labels import sets_by_label
 from biasvar.kernels.rows import RowSets, complements, flat_rows, repeat_set, row_sets, select_sets
 from biasvar.kernels.user_statistic import SHAPE_CHANGED
 from biasvar.metrics.families import launch
 from biasvar.metrics.resampled import batches
 
 
-def equal_sets(rows: Ints) -> RowSets:
+def _equal_sets(rows: Ints) -> RowSets:
     """Return each line of a table of row numbers as a set."""
     bounds = np.arange(len(rows) + 1) * rows.shape[1]
     return row_sets(rows.reshape(-1), bounds[:-1], bounds[1:])
-
-
-def _sets_by_code(codes: Ints) -> RowSets:
-    sizes = np.bincount(codes)
-    return row_sets(codes.argsort(kind="stable"), sizes.cumsum() - sizes, sizes.cumsum())
 
 
 def check_count(name: str, arrays: Sequence[Any], *wanted: str) -> None:
@@ -57,6 +53,10 @@ class Statistic(ABC):
     def on_sets(self, sets: RowSets) -> Floats:
         """Return the statistic of each set of rows, stacked along the first axis."""
 
+    def on_samples(self, size: int) -> Floats:
+        """Return the statistic of each run of `size` rows."""
+        return self.on_sets(_equal_sets(np.arange(self.n_rows).reshape(-1, size)))
+
     def left_out_rows(self) -> Floats | None:
         """Return the statistic without each row, or None if that takes a pass for every row."""
         return None
@@ -77,13 +77,13 @@ class Statistic(ABC):
 
     def bootstrapped(self, rounds: int, seed: int) -> Floats:
         """Return the statistic of each resample. A seed draws the same ones for any statistic."""
-        members = None if self.groups is None else _sets_by_code(self.groups)
+        members = None if self.groups is None else sets_by_label(self.groups, self.n_units)
 
         def draw(batch: range) -> RowSets:
             units = np.empty((len(batch), self.n_units), np.int64)
             launch(draw_rows, seed, batch.start, units, steps=units.size)
             if members is None:
-                return equal_sets(units)
+                return _equal_sets(units)
             drawn = select_sets(members, units.reshape(-1))
             bounds = drawn.offsets[:: self.n_units]
             return row_sets(flat_rows(drawn), bounds[:-1], bounds[1:])
@@ -100,7 +100,7 @@ class Statistic(ABC):
         codes = np.arange(self.n_rows) if self.groups is None else self.groups
         if most is not None and self.n_units > most:
             codes = np.random.default_rng(seed).permutation(self.n_units)[codes] % most
-        blocks = _sets_by_code(codes)
+        blocks = sets_by_label(codes, min(self.n_units, most or self.n_units))
 
         def others(batch: range) -> RowSets:
             return complements(select_sets(blocks, slice(batch.start, batch.stop)), self.n_rows)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.pipeline import Pipeline
 from sklearn.utils.parallel import Parallel, delayed
 
 from biasvar._lazy import cached_property
@@ -19,39 +18,24 @@ from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import RowSets, rows_of, select_sets
 from biasvar.kernels.threads import single_blas_thread
 from biasvar.metrics.resampled import batches
+from biasvar.questions.pipelines import column_names, last_step
 from biasvar.questions.statistics.base import Statistic, check_count
 
 # The moments route compares every set in a call with every other.
 _MAX_SETS = 256
 
 
-def _last_step(model: Any) -> Any:
-    return _last_step(model[-1]) if isinstance(model, Pipeline) else model
-
-
-def _column_names(fitted: Any, n_columns: int) -> list[str]:
-    try:
-        if isinstance(fitted, Pipeline) and len(fitted) > 1:
-            names = fitted[:-1].get_feature_names_out()
-        else:
-            names = fitted.feature_names_in_
-    except AttributeError:
-        names = []
-    is_usable = len(set(names)) == n_columns
-    return list(map(str, names)) if is_usable else [f"x{column}" for column in range(n_columns)]
-
-
 def _fit_terms(model: Any, data: Dataset, rows: Ints, seed: int) -> tuple[list[str], Floats]:
     """Return the terms' names, and their values as outputs × terms."""
     fitted = fit_rows(model, data, rows, seed)
-    last = _last_step(fitted)
+    last = last_step(fitted)
     if not hasattr(last, "coef_"):
         raise ValueError(
             f"{type(last).__name__} has no coef_. To resample something else about a model, pass "
             "a function that fits it and returns that."
         )
     coef = np.atleast_2d(last.coef_)
-    names = _column_names(fitted, coef.shape[1])
+    names = column_names(fitted, coef.shape[1])
     if not (hasattr(last, "intercept_") and getattr(last, "fit_intercept", True)):
         return names, coef
     return ["(intercept)", *names], np.column_stack([np.ravel(last.intercept_), coef])
@@ -70,7 +54,7 @@ class Coefficients(Statistic):
         seed: int,
     ) -> None:
         check_count("A model", arrays, "X", "y")
-        name = f"coefficients of {type(_last_step(model)).__name__}"
+        name = f"coefficients of {type(last_step(model)).__name__}"
         super().__init__(name, count_rows(arrays[0]), groups)
         self.model, self.n_jobs, self.seed = model, n_jobs, seed
         self.data = make_dataset(

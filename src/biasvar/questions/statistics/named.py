@@ -8,7 +8,7 @@ import numpy as np
 from biasvar._lazy import cached_property
 from biasvar.inputs import check_finite, check_weights
 from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.draws import counted_medians, draw_moments
+from biasvar.kernels.draws import counted_medians, draw_moments, sample_moments
 from biasvar.kernels.rows import RowSets, flat_rows, rows_of, set_sizes
 from biasvar.kernels.scores.scope import Scope, resample_scope, set_scope
 from biasvar.metrics.arguments import as_numbers
@@ -25,6 +25,7 @@ from biasvar.metrics.resampled import bootstrap_scores, count_batches, reweighte
 from biasvar.questions.statistics.base import Statistic, check_count, refuse_weights
 
 MOMENTS = ("mean", "variance", "sample_variance")
+_FEWEST_PARTITIONED = 100
 
 
 def _one_vector(name: str, arrays: Sequence[Any]) -> Floats:
@@ -59,14 +60,21 @@ class Moment(Statistic):
     def on_sets(self, sets: RowSets) -> Floats:
         return self._on_scope(set_scope(sets, self.weights))
 
+    @np.errstate(all="ignore")
+    def on_samples(self, size: int) -> Floats:
+        moments = np.empty((self.n_rows // size, 2))
+        sample_moments(self.values.reshape(-1, size), moments)
+        return self._from_moments(moments, size)
+
+    def _from_moments(self, moments: Floats, size: int) -> Floats:
+        return moments[:, 0] if self.name == "mean" else self._from_variances(moments[:, 1], size)
+
     def bootstrapped(self, rounds: int, seed: int) -> Floats:
         if self.groups is not None or self.weights is not None:
             return super().bootstrapped(rounds, seed)
         moments, mean = np.empty((rounds, 2)), float(self.values.mean())
         launch(draw_moments, seed, self.values, mean, moments, steps=rounds * self.n_rows)
-        if self.name == "mean":
-            return moments[:, 0]
-        return self._from_variances(moments[:, 1], self.n_rows)
+        return self._from_moments(moments, self.n_rows)
 
     @np.errstate(all="ignore")
     def left_out_rows(self) -> Floats:
@@ -83,6 +91,18 @@ class Moment(Statistic):
         return values
 
 
+def _row_medians(table: Floats) -> Floats:
+    """`np.median` partitions at two places and for NaN, which takes several times as long."""
+    size = table.shape[1]
+    if size < _FEWEST_PARTITIONED:
+        ordered = np.sort(table, axis=1)
+        lower = ordered[:, (size - 1) // 2]
+    else:
+        ordered = np.partition(table, size // 2, axis=1)
+        lower = ordered[:, : (size + 1) // 2].max(axis=1)
+    return 0.5 * lower + 0.5 * ordered[:, size // 2]
+
+
 class Median(Statistic):
     def __init__(self, arrays: Sequence[Any], groups: Any, sample_weight: Any) -> None:
         self.values = _one_vector("median", arrays)
@@ -96,8 +116,11 @@ class Median(Statistic):
     def on_sets(self, sets: RowSets) -> Floats:
         sizes = set_sizes(sets)
         if np.ptp(sizes) == 0:
-            return np.median(self.values[flat_rows(sets)].reshape(len(sizes), -1), axis=1)
+            return _row_medians(self.values[flat_rows(sets)].reshape(len(sizes), -1))
         return np.array([np.median(self.values[rows_of(sets, i)]) for i in range(len(sizes))])
+
+    def on_samples(self, size: int) -> Floats:
+        return _row_medians(self.values.reshape(-1, size))
 
     def bootstrapped(self, rounds: int, seed: int) -> Floats:
         medians = []
