@@ -242,10 +242,24 @@ def test_compiling_is_announced_once_and_only_when_it_happens(capsys):
         assert capsys.readouterr().err.count("Compiling") == expected
 
 
+COMPILE_AND_LIST_THE_REST = """
+import importlib, pkgutil, numba.extending
+from biasvar import kernels
+from biasvar.cli.main import main
+
+assert main(["compile"]) == 0
+for found in pkgutil.walk_packages(kernels.__path__, "biasvar.kernels."):
+    if not found.name.endswith((".public", ".user_statistic")):
+        for name, value in vars(importlib.import_module(found.name)).items():
+            assert not numba.extending.is_jitted(value) or value.overloads, f"{name} is not reached"
+"""
+
+
 def test_after_compile_nothing_is_left_to_compile():
     run = "from biasvar.cli.main import main; raise SystemExit({})"
-    filling = python(run.format("main(['compile'])"))
-    assert filling.returncode == 0 and "The compiled code is in" in filling.stdout
+    filling = python(COMPILE_AND_LIST_THE_REST)
+    assert filling.returncode == 0, filling.stderr
+    assert "The compiled code is in" in filling.stdout
     commands = "main(['diagnose']) or main(['compare', '--target', 'sex', '--metric', 'roc_auc'])"
     later = python(run.format(commands))
     assert later.returncode == 0 and later.stderr == ""

@@ -15,6 +15,7 @@ import biasvar as bv
 from biasvar import metrics
 from biasvar.augmenters import Jitter
 from biasvar.cli.terminal import Terminal
+from biasvar.inputs import check_finite
 from biasvar.kernels.cache import cache_folders
 
 _RANDOM = np.random.default_rng(0)
@@ -34,7 +35,8 @@ def _fit_every_way(*models: Any) -> None:
             for X in tables:
                 model.fit(X, y).predict(X)
                 bv.evaluate(model, X, y, cv=2, sample_weight=_WEIGHTS)
-            bv.evaluate(make_pipeline(StandardScaler(), model), _X, y, cv=2)
+            for X in tables[:2]:
+                bv.evaluate(make_pipeline(StandardScaler(), model), X, y, cv=2)
 
 
 def _least_squares() -> None:
@@ -46,11 +48,20 @@ def _least_squares() -> None:
         bv.cross_val_score(bv.Ridge(), X, _Y)
         bv.learning_curve(bv.Ridge(), X, _Y)
         bv.bias_variance_decomp(bv.Ridge(), X, _Y, X, _Y, loss="mse", num_rounds=3, random_seed=0)
-    # Large tables have routes of their own.
+    bv.Ridge().fit(_X, _WIDE)
+
+
+def _large_tables() -> None:
     tall = _RANDOM.standard_normal((8000, 300))
     bv.learning_curve(bv.Ridge(), tall[:, :20], tall[:, -1], shuffle=True, random_state=0)
     X, y = tall[:, 1:], tall[:, 0]
     bv.bias_variance_decomp(bv.Ridge(), X, y, X, y, loss="mse", num_rounds=50, random_seed=0)
+    for table in (np.asfortranarray(X), np.asfortranarray(X, np.float32)):
+        check_finite("X", table)
+        bv.SGDRegressor(max_iter=1).fit(table, y)
+    counts = sparse.random_array((8000, 5000), density=1e-3, format="csr", rng=0)
+    bv.Ridge().fit(counts, y)
+    bv.cross_val_score(bv.Ridge(), counts, y)
 
 
 def _penalised() -> None:
@@ -93,6 +104,7 @@ def _scores() -> None:
             bv.bootstrap(name, *arrays, rounds=100)
     for statistic in ("mean", "variance", "median", np.ptp):
         bv.bootstrap(statistic, _Y, rounds=100)
+    bv.sampling_distribution("mean", lambda rng, shape: rng.random(shape), n=3)
     labels = _TWO_CLASSES, _TWO_CLASSES[::-1]
     metrics.r2_score(_Y, _X[:, 0])
     metrics.f1_score(*labels)
@@ -117,6 +129,7 @@ _JOBS: dict[str, Callable[[], None]] = {
     "lasso and logistic regression": _penalised,
     "gradient descent": _descent,
     "trees, forests and boosting": _trees,
+    "large tables": _large_tables,
     "scores and the bootstrap": _scores,
     "augmenters": _augmenters,
     "diagnoses": _diagnoses,
