@@ -282,6 +282,14 @@ def test_zero_or_tiny_penalty_wins_on_noise_free_data(alphas):
     assert_allclose(model.coef_, np.arange(25.0), atol=1e-10)
 
 
+@pytest.mark.parametrize("shape", [(12, 20), (14, 12)])
+def test_leave_one_out_with_rows_of_weight_zero(shape):
+    X, y = draw(*shape)
+    weights, pairs = np.arange(len(X)) % 4.0, oracle.leave_one_out_pairs(len(X))
+    model = bv.RidgeCV([0.0], scoring="r2", store_cv_results=True).fit(X, y, weights)
+    assert_allclose(model.cv_results_, oracle.refit_each(pairs, X, y, weights), rtol=1e-9)
+
+
 def test_ridge_cv_refits_rows_of_leverage_one():
     X, y = draw(20, 3)
     X[:, 2] = np.arange(20) == 7

@@ -15,7 +15,7 @@ from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.linear import predict_sets
 from biasvar.kernels.rows import RowSets, flat_rows, select_sets
 from biasvar.kernels.scaler import scaler_divisors
-from biasvar.kernels.scatter import Moments, quadratic_forms
+from biasvar.kernels.scatter import SMALLEST_VARIANCE, Moments, quadratic_forms
 from biasvar.kernels.table import as_table
 from biasvar.kernels.threads import single_blas_thread
 
@@ -82,16 +82,19 @@ class MomentsLearner(Learner):
 
     def fit_moments(self, moments: Moments) -> LinearFits:
         p = self.n_columns
-        if not np.isfinite(moments.offset).all():
-            check_finite("X", self.data.matrix)
         scales = standard_scales(moments, p) if self.scaling.scale else np.ones((1, p))
-        is_usable = (moments.weight > 0) & ~moments.has_underflow[:, :p].any(axis=1)
+        is_usable = None
+        if not moments.variance.min() >= SMALLEST_VARIANCE:  # Also if it is NaN.
+            if not np.isfinite(moments.offset).all():
+                check_finite("X", self.data.matrix)
+            is_usable = (moments.weight > 0) & ~moments.has_underflow[:, :p].any(axis=1)
         if not (self.fit_intercept or self.scaling.centre):
             moments = moments.about_origin()
         coefs, solved = self.solve(moments, scales)
         mean = moments.mean
         levels = mean[:, None, p:] * self.fit_intercept
-        return LinearFits(mean[:, :p], coefs, levels, solved & is_usable[:, None])
+        solved = solved if is_usable is None else solved & is_usable[:, None]
+        return LinearFits(mean[:, :p], coefs, levels, solved)
 
     def fit_splits(self, splits: Splits) -> LinearFits:
         return self.fit_moments(training_moments(self.data, splits))

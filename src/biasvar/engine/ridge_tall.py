@@ -109,12 +109,15 @@ class TallRidgeLearner(MomentsLearner):
     def solve(self, moments: Moments, scales: Floats) -> tuple[Floats, Bools]:
         penalties = self._penalties(moments, scales)
         coefs, conditions, _ = solve_ridge(moments.scatter, penalties)
+        solved = conditions <= MAX_CONDITION
         # Looking for dependencies costs about one real fit.
-        n_failed = np.count_nonzero(conditions > MAX_CONDITION)
-        if n_failed > 1 and 0 < len(self._null_directions) < self.n_columns:
+        if (
+            solved.size - np.count_nonzero(solved) > 1
+            and 0 < len(self._null_directions) < self.n_columns
+        ):
             nulls = self._fill_null_directions(moments, scales, penalties)
             coefs, conditions, _ = solve_ridge(moments.scatter, penalties, nulls)
-        solved = conditions <= MAX_CONDITION
+            solved = conditions <= MAX_CONDITION
         if self.cutoff:
             solved &= self._clears_cutoff(moments, scales, conditions)
         return coefs, solved

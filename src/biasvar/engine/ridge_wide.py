@@ -14,9 +14,9 @@ from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION
 from biasvar.kernels.ridge.dual import fit_duals
+from biasvar.kernels.ridge.inner_products import inner_products
 from biasvar.kernels.ridge.iterative import is_too_large, solve_iteratively
 from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
-from biasvar.kernels.ridge.row_products import row_products
 from biasvar.kernels.threads import single_blas_thread
 
 # Values that the splits of one batch may hold, unless a few splits need more.
@@ -76,9 +76,9 @@ class WideRidgeLearner(_WeightsLearner):
         X = self.data.matrix
         if self.scaling:
             scale = self.scaling.scale
-            return row_products(X, weights, centre=self._is_centred, scale=scale).products
+            return inner_products(X, weights, centre=self._is_centred, scale=scale).products
         try:
-            return self._problem.row_products.products
+            return self._problem.inner_products.products
         except NotFiniteError:
             check_finite("X", X)
             return np.full((1, X.shape[0], X.shape[0]), np.nan)

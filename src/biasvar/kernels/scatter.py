@@ -14,8 +14,8 @@ from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.compiling import exact_helper, helper, kernel
 from biasvar.kernels.native import cython, fortran
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.rows import RowSets, positions, row_sets, rows_of, set_sizes
-from biasvar.kernels.table import AnyTable, RemoteTable, Table, as_table
+from biasvar.kernels.rows import RowSets, positions, row_sets, set_sizes
+from biasvar.kernels.table import AnyTable, Table, as_table
 from biasvar.kernels.threads import run
 
 _MIN_PIECE_ROWS = 2048
@@ -32,7 +32,7 @@ class Moments(NamedTuple):
     weight: Floats
     shift: Floats  # The mean is shift + offset, in two parts so that a large one costs no digits.
     offset: Floats
-    scatter: Floats  # Σ w (z - mean)(z - mean)ᵀ. The upper triangle is left at 0.
+    scatter: Floats  # Σ w (z - mean)(z - mean)ᵀ. The upper triangle is 0.
 
     @property
     def mean(self) -> Floats:
@@ -59,7 +59,7 @@ class Moments(NamedTuple):
 
 def empty_moments(count: int, width: int) -> Moments:
     vectors = np.empty((2, count, width))
-    return Moments(np.empty(count), vectors[0], vectors[1], np.zeros((count, width, width)))
+    return Moments(np.empty(count), vectors[0], vectors[1], np.empty((count, width, width)))
 
 
 def quadratic_forms(scatters: Floats, vectors: Floats) -> tuple[Floats, Floats]:
@@ -78,12 +78,7 @@ def quadratic_forms(scatters: Floats, vectors: Floats) -> tuple[Floats, Floats]:
 def _accumulate_set(
     index: int, X: Table, y: Table, weights: Floats, sets: RowSets, out: Moments
 ) -> None:
-    rows = rows_of(sets, index)
-    if len(sets.rows) == 0:  # Stands for all rows in order, which would take long to list.
-        listed = np.empty(sets.stops[index] - sets.starts[index], np.int64)
-        for i in range(len(listed)):
-            listed[i] = sets.starts[index] + i
-        rows = listed
+    rows = sets.rows[sets.starts[index] : sets.stops[index]]
     shift, offset, scatter = out.shift[index], out.offset[index], out.scatter[index]
     out.weight[index] = cython(
         "accumulate_moments", (X, y, rows, len(rows), weights, shift, offset, scatter)
@@ -123,6 +118,8 @@ def _merge_set(index: int, parts: Moments, counts: Floats, out: Moments) -> None
     gaps, scatter = np.empty((n_parts, width)), out.scatter[index]
     for i in range(width):
         shift[i], offset[i] = parts.shift[heaviest, i], 0.0
+        for j in range(width):
+            scatter[i, j] = 0.0
     n_gaps = 0
     for is_mean_known in range(2):
         for part in range(n_parts):
@@ -134,7 +131,7 @@ def _merge_set(index: int, parts: Moments, counts: Floats, out: Moments) -> None
                 else:
                     offset[i] += share / weight * gap
             n_gaps += is_mean_known * (share != 0.0)
-    fortran("dsyrk", ("U", "N", width, n_gaps, 1.0, gaps, width, 0.0, scatter, width))
+    fortran("dsyrk", ("U", "N", width, n_gaps, 1.0, gaps, width, 1.0, scatter, width))
     # A band of the sum stays in the cache while every part is added to it. Its rows run on into
     # the zeros above the diagonal, so that they are whole vectors.
     for top in range(0, width, _BAND_ROWS):
@@ -152,10 +149,7 @@ def merge_sets(team: Team, parts: Moments, counts: Floats, out: Moments) -> None
 
 
 def merge_moments(parts: Moments, counts: np.ndarray, out: Moments | None = None) -> Moments:
-    """Return the moments of sets that each hold part j `counts[set, j]` times.
-
-    `out`, if it is given, comes from `empty_moments`.
-    """
+    """Return the moments of sets that each hold part j `counts[set, j]` times."""
     width = parts.shift.shape[1]
     out = out or empty_moments(len(counts), width)
     run(merge_sets, parts, frozen(counts), out, seconds=counts.size * width * width * 3e-10)
@@ -169,11 +163,11 @@ def cut_moments(X: AnyTable, y: Floats, weights: Floats, sets: RowSets) -> tuple
     Threads share the pieces. Their size depends on the data's shape alone, so results do not
     depend on the number of threads.
     """
-    width, sizes = X.n_columns + y.shape[1], set_sizes(sets)
+    width, n_rows = X.n_columns + y.shape[1], int(sets.offsets[-1])
     cached = max(32 * width, _PIECE_VALUES // width)
-    most = max(_MIN_PIECE_ROWS, 8 * width, min(int(sets.offsets[-1]) // _FEW_PIECES, cached))
-    if sizes.max() <= most:
-        return set_moments(X, y, weights, sets), np.arange(len(sizes))
+    most = max(_MIN_PIECE_ROWS, 8 * width, min(n_rows // _FEW_PIECES, cached))
+    if n_rows <= most or (sizes := set_sizes(sets)).max() <= most:
+        return set_moments(X, y, weights, sets), np.arange(len(sets.starts))
     cuts = np.where(sizes > most, -(-sizes // (2 * most)) * 2, 1)
     owners, steps = np.arange(len(sizes)).repeat(cuts), positions(np.zeros_like(cuts), cuts)
     # Shuffled folds then sweep through X side by side.
@@ -185,6 +179,5 @@ def cut_moments(X: AnyTable, y: Floats, weights: Floats, sets: RowSets) -> tuple
 
 def total_moments(X: AnyTable, y: Floats, weights: Floats) -> Moments:
     """Return the moments of all rows, as one set."""
-    rows = np.arange(X.n_rows if isinstance(X, RemoteTable) else 0)
-    pieces, owners = cut_moments(X, y, weights, row_sets(rows, [0], [X.n_rows]))
+    pieces, owners = cut_moments(X, y, weights, row_sets(np.arange(X.n_rows), [0], [X.n_rows]))
     return pieces if len(owners) == 1 else merge_moments(pieces, np.ones((1, len(owners))))

@@ -153,16 +153,23 @@ def leave_duals_out(
 
     A residual is (G y)ᵢ / Gᵢᵢ for G = (K + αI)⁻¹, so nothing cancels even at leverage 1.
     """
-    if not weights.all():
-        return None
-    rows, roots, shares = np.arange(len(y)), np.sqrt(weights), weights / weights.sum()
-    system, _, cancelled = _centred_system(frozen(products), rows, weights.copy(), has_intercept)
+    rows, idle = np.flatnonzero(weights), np.flatnonzero(weights == 0)
+    roots, shares = np.sqrt(weights[rows]), weights[rows] / weights.sum() * has_intercept
+    system, means, cancelled = _centred_system(frozen(products), rows, weights[rows], has_intercept)
     if not cancelled <= MAX_CONDITION:
         return None
-    level = shares @ y * has_intercept
-    pulls, diagonals, condition = _inverted(system[0], (y - level).T * roots, alphas)
+    level = shares @ y[rows]
+    pulls, diagonals, condition = _inverted(system[0], (y[rows] - level).T * roots, alphas)
     if not condition * cancelled <= MAX_CONDITION:
         return None
-    if has_intercept:  # Take out the filled direction, whose eigenvalue is the others' mean.
-        diagonals -= shares / (system[0].diagonal().mean() + alphas[:, None])
-    return y.T - pulls / (diagonals * roots)[:, None]
+    # Take out the direction that was filled, whose eigenvalue is the others' mean.
+    diagonals -= shares / (system[0].diagonal().mean() + alphas[:, None])
+    left_out = y[rows].T - pulls / (diagonals * roots)[:, None]
+    if len(idle) == 0:
+        return left_out
+    # Leaving out a row of weight 0 leaves the fit as it is.
+    predictions, duals = np.empty((*pulls.shape[:2], len(y))), pulls * roots
+    duals -= duals.sum(axis=2, keepdims=True) * shares
+    predictions[..., rows] = left_out
+    predictions[..., idle] = duals @ (products[np.ix_(idle, rows)] - means).T + level[:, None]
+    return predictions

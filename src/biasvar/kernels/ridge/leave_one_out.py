@@ -76,7 +76,7 @@ def _bands(problem: RidgeProblem, alphas: Floats, *, straighten: bool = False) -
     pending = alphas.argsort(kind="stable")
     while len(pending):
         least = float(alphas[pending[0]])
-        whitener = problem.whitener(least, MAX_CONDITION)
+        whitener = problem.whitener(least, 0.0 if straighten else MAX_CONDITION)
         table, (basis, condition, is_triangular) = problem, whitener
         in_columns = basis
         if straighten or problem.is_wide or condition**2 > MAX_CONDITION:
@@ -129,12 +129,21 @@ def _has_ordinary_target(problem: RidgeProblem) -> Bools:
     return (squares <= 0.9 * np.einsum("ij->j", squares)).all(axis=1)
 
 
+def _suits_duals(problem: RidgeProblem, alphas: Floats) -> bool:
+    n, p = problem.n_rows, problem.n_columns
+    if n > _NEARLY_SQUARE * p or isinstance(problem.X, RemoteTable):
+        return False
+    return bool(alphas.all() or np.count_nonzero(problem.row_weights) <= p + problem.fit_intercept)
+
+
 def _by_duals(problem: RidgeProblem, alphas: Floats, solved: Bools) -> LeaveOneOut | None:
-    products, weights = problem.row_products.products[0], problem.row_weights
+    products, weights = problem.inner_products.products[0], problem.row_weights
     predictions = leave_duals_out(products, problem.y, weights, alphas, problem.fit_intercept)
     if predictions is None:
         return None
-    return LeaveOneOut((predictions - problem.y.T) ** 2 @ (weights * solved), predictions, solved)
+    counted = np.flatnonzero(weights * solved)
+    errors = (predictions - problem.y.T)[..., counted] ** 2 @ weights[counted]
+    return LeaveOneOut(errors, predictions, solved)
 
 
 def _by_leverages(
@@ -163,10 +172,6 @@ def _by_leverages(
 @single_blas_thread
 def leave_one_out(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> LeaveOneOut:
     """Leave each row out in turn, for every penalty. `keep` asks for the predictions."""
-    solved, is_local = _has_ordinary_target(problem), not isinstance(problem.X, RemoteTable)
-    is_square = is_local and problem.n_rows <= _NEARLY_SQUARE * problem.n_columns
-    if (problem.is_wide or (is_square and alphas.all())) and (
-        found := _by_duals(problem, alphas, solved)
-    ):
-        return found
-    return _by_leverages(problem, alphas, solved, keep, False)
+    solved = _has_ordinary_target(problem)
+    found = _by_duals(problem, alphas, solved) if _suits_duals(problem, alphas) else None
+    return found or _by_leverages(problem, alphas, solved, keep, False)

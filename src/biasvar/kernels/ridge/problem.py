@@ -19,6 +19,7 @@ from biasvar.kernels.ridge.compensated import gradient_of
 from biasvar.kernels.ridge.cross import cross_products
 from biasvar.kernels.ridge.dependencies import evident_dependencies
 from biasvar.kernels.ridge.dual import fit_duals
+from biasvar.kernels.ridge.inner_products import InnerProducts, inner_products
 from biasvar.kernels.ridge.iterative import (
     affordable_steps,
     has_tiny_values,
@@ -26,7 +27,6 @@ from biasvar.kernels.ridge.iterative import (
     solve_iteratively,
 )
 from biasvar.kernels.ridge.orthogonal import Factorisation, Whitener, triangular_factor
-from biasvar.kernels.ridge.row_products import RowProducts, row_products
 from biasvar.kernels.scatter import SMALLEST_VARIANCE, Moments, total_moments
 from biasvar.kernels.table import NO_WEIGHTS, RemoteTable, as_table
 from biasvar.kernels.threads import single_blas_thread
@@ -90,8 +90,8 @@ class RidgeProblem:
         return moments if self.fit_intercept else moments.about_origin()
 
     @cached_property
-    def row_products(self) -> RowProducts:
-        found = row_products(self.X, self.row_weights[None], centre=self.fit_intercept)
+    def inner_products(self) -> InnerProducts:
+        found = inner_products(self.X, self.row_weights[None], centre=self.fit_intercept)
         if not np.isfinite(found.products[0].diagonal()[self.row_weights > 0]).all():
             raise NotFiniteError
         return found
@@ -100,7 +100,7 @@ class RidgeProblem:
     def centre(self) -> Floats:
         """The mean of X, or zeros if there is no intercept."""
         if self.is_wide:
-            return self.row_products.centres[0]
+            return self.inner_products.centres[0]
         return self.moments.mean[0, : self.n_columns]
 
     @cached_property
@@ -169,7 +169,7 @@ class RidgeProblem:
     @single_blas_thread
     def fit(self, alpha: float, targets: Targets) -> LinearFit:
         # A direct solution is certain, and cheap once it has been prepared.
-        is_prepared = "moments" in vars(self) or "row_products" in vars(self)
+        is_prepared = "moments" in vars(self) or "inner_products" in vars(self)
         n_targets = self.y[:1, targets].size
         if not is_prepared and (steps := affordable_steps(self.X, n_targets=n_targets)):
             fit = self._fit_iteratively(alpha, targets, steps)
@@ -206,7 +206,7 @@ class RidgeProblem:
 
     def _dual_step(self, y: Floats, alpha: float) -> tuple[Floats, Floats, float]:
         """Return the duals, the coefficients that they stand for, and the condition number."""
-        products, weights = self.row_products.products, self.row_weights[None]
+        products, weights = self.inner_products.products, self.row_weights[None]
         fits = fit_duals(products, y, weights, np.array([alpha]), self.fit_intercept)
         duals, levels = fits.duals[0, 0], np.zeros(y.shape[1])
         if sparse.issparse(self.X):
@@ -222,7 +222,7 @@ class RidgeProblem:
             return coef
         # A step on the residuals restores the digits, unless the duals' own terms cancel.
         used = weights > 0
-        lengths = self.row_products.products[0].diagonal()[used] ** 0.5
+        lengths = self.inner_products.products[0].diagonal()[used] ** 0.5
         lengths += np.linalg.norm(self.centre)
         terms = np.linalg.norm(duals[:, used] * lengths, axis=1)
         keeps_digits = (terms <= _MAX_DUAL_CANCELLING * np.linalg.norm(coef, axis=1)).all()
