@@ -1,18 +1,22 @@
 """Least squares and ridge through the drop-ins."""
 
 import functools
+import time
 import timeit
 
 import mlxtend.evaluate
 import numpy as np
 import pytest
 from cvmatrix.cvmatrix import CVMatrix
+from scipy import sparse
 from sklearn import linear_model, model_selection
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import biasvar as bv
 from benchmarks.cases import on_one_and_all_cores, regression, shape_name
+from benchmarks.conftest import SETTLE_SECONDS
+from benchmarks.fresh import log_uniform
 from biasvar.kernels.scatter import total_moments
 from biasvar.kernels.table import NO_WEIGHTS, as_table
 from biasvar.kernels.threads import thread_limit
@@ -55,7 +59,7 @@ def test_cross_val_score(race, shape, module, scaled):
         ),
         "cvmatrix": lambda: cvmatrix_scores(X, y, scaled),
     }
-    targets = {"scikit-learn": 20} | ({} if shape == SMALL else {"cvmatrix": 2})
+    targets = {"scikit-learn": 20, "cvmatrix": 2}
     job = f"10-fold `cross_val_score`, {'our' if module is bv else 'their'} `Ridge`"
     race(
         job,
@@ -80,7 +84,7 @@ def test_ridge_cv(race, shape, count, target):
         shape_name(*shape),
         lambda: fit(bv),
         {"scikit-learn": lambda: fit(linear_model)},
-        {} if shape == SMALL else {"scikit-learn": target},
+        {"scikit-learn": 1 if shape == SMALL else target},
     )
 
 
@@ -113,7 +117,90 @@ def test_bias_variance_decomp(race, shape, scaled):
     race(job, case_name(shape, scaled), lambda: terms(bv), peers, {"mlxtend": 10})
 
 
+def close_numbers(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-7)
+
+
+def test_cross_val_score_on_a_drawn_shape(race, random):
+    p = log_uniform(random, 2, 300)
+    X, y = regression(log_uniform(random, 20 * p + 200, 5e6 / p), p)
+    race(
+        "10-fold `cross_val_score`, our `Ridge`",
+        shape_name(*X.shape) + ", drawn",
+        lambda: bv.cross_val_score(bv.Ridge(), X, y, cv=10),
+        {"cvmatrix": lambda: cvmatrix_scores(X, y, False)},
+        {"cvmatrix": 2},
+    )
+
+
+def table(n, p, kind, n_targets=1):
+    random = np.random.default_rng(0)
+    if kind == "CSR":
+        X = sparse.random_array((n, p), density=10 / p, rng=0, format="csr")
+    elif kind == "one-hot":
+        X = np.hstack([np.eye(10)[random.integers(10, size=n)] for _ in range(p // 10)])
+    else:
+        X = random.standard_normal((n, p))
+    y = X @ random.standard_normal((p, n_targets)) + random.standard_normal((n, n_targets))
+    words = [shape_name(n, p), kind, f"{n_targets:,} targets" * (n_targets > 1)]
+    return X, y.squeeze(), ", ".join(filter(None, words))
+
+
+def their_model(name, X):
+    """On sparse input scikit-learn's `Ridge` stops at four digits, unless it is told otherwise."""
+    is_iterative = name == "Ridge" and sparse.issparse(X)
+    return getattr(linear_model, name)(**({"tol": 1e-10} if is_iterative else {}))
+
+
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        ("Ridge", (1000, 50, "", 4000)),
+        ("Ridge", (300, 5000, "")),
+        ("Ridge", (100_000, 20_000, "CSR")),
+        ("LinearRegression", (20_000, 100, "one-hot")),
+        ("LinearRegression", (1000, 1000, "")),
+        ("RidgeCV", (1000, 1000, "")),
+        ("RidgeCV", (812, 189, "CSR")),
+    ],
+    ids=str,
+)
+def test_fit(race, name, case):
+    X, y, words = table(*case)
+    race(
+        f"`{name}.fit`",
+        words,
+        lambda: getattr(bv, name)().fit(X, y).coef_,
+        {"scikit-learn": lambda: their_model(name, X).fit(X, y).coef_},
+        {"scikit-learn": 1},
+        close_numbers,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        ("Ridge", (20_000, 10_000, "CSR")),
+        ("Ridge", (1000, 50, "", 1000)),
+        ("LinearRegression", (600, 550, "")),
+    ],
+    ids=str,
+)
+def test_folds_of_awkward_tables(race, name, case):
+    X, y, words = table(*case)
+    theirs = functools.partial(model_selection.cross_val_score, their_model(name, X), X, y)
+    race(
+        f"5-fold `cross_val_score`, our `{name}`",
+        words,
+        lambda: bv.cross_val_score(getattr(bv, name)(), X, y),
+        {"scikit-learn": on_one_and_all_cores(theirs)},
+        {"scikit-learn": 2},
+        close_numbers,
+    )
+
+
 def best_seconds(call):
+    time.sleep(SETTLE_SECONDS)
     return min(timeit.repeat(call, number=1, repeat=8))
 
 

@@ -22,7 +22,8 @@ cdef void pack_rows(
 # Accumulate the weighted moments of the rows z = (x, y), which have q columns in all, and return
 # their total weight, or -1 if memory ran out. The mean is shift[q] + offset[q], in two parts so
 # that a large mean costs no digits. The lower triangle of the C-ordered scatter[q, q] receives the
-# sum of w (z - mean)(z - mean)'. `weights` is indexed by row number. `y` and `weights` may be NULL.
+# sum of w (z - mean)(z - mean)', and the rest is set to 0. `weights` is indexed by row number.
+# `y` and `weights` may be NULL.
 cdef double accumulate_moments(
     const Table* x, const Table* y, const int64_t* rows, int64_t count, const double* weights,
     double* shift, double* offset, double* scatter,

@@ -250,7 +250,8 @@ cdef double accumulate_moments(
             is_far |= totals[i] * offset[i] > MAX_OFFSET_RATIO * scatter[i * width + i]
         if not is_far:
             break
-    if weight == 0.0:
-        memset(scatter, 0, width * width * sizeof(double))
+    for i in range(width):
+        j = i + 1 if weight else 0
+        memset(scatter + i * width + j, 0, (width - j) * sizeof(double))
     free(sums.memory)
     return weight
