@@ -182,7 +182,7 @@ def test_simulate(race, random, kind):
     case, rounds = case_of(random, kind, 20), 20
     model, their, (truth, sample_X) = case.ours(), their_model(case), population_of(case)
     X_test, y_test = draw_from(case, random, 1000)
-    options = {"rounds": rounds, "X_test": X_test, **known_truth(case)}
+    options = {"rounds": rounds, "X_test": X_test, "n_jobs": -1, **known_truth(case)}
 
     def one_round(seed):
         fitted = clone(their).fit(*draw_from(case, np.random.default_rng(seed), len(case.y)))

@@ -171,3 +171,13 @@ def test_wide_data_sets_give_what_refitting_does():
         assert run(bv.Ridge(), p).variance == pytest.approx(run(Refitted(), p).variance, rel=1e-9)
     with pytest.raises(ValueError, match="no columns"):
         run(bv.Ridge(), 0)
+
+
+def test_drawing_on_several_threads_changes_nothing():
+    def run(n_jobs):
+        options = {"n": 2000, "noise": 1.0, "rounds": 12, "n_jobs": n_jobs}
+        return bv.simulate(
+            bv.Ridge(), lambda X: X[:, 0], lambda rng, n: rng.random((n, 9)), **options
+        )
+
+    np.testing.assert_array_equal(run(None).predictions, run(2).predictions)

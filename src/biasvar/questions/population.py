@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ from biasvar.engine.dataset import Dataset
 from biasvar.inputs import check_finite, check_length, check_number, count_rows
 from biasvar.kernels.arrays import Floats, frozen
 
-# Cells of X that are drawn at a time, unless one data set has more.
-_BATCH_CELLS = 2**22
+# Cells of X that are drawn at a time, unless enough data sets to share among threads have more.
+_BATCH_CELLS, _FEWEST_STACKED = 2**22, 2
+_STREAM_CELLS = 2**16  # Drawn from one random stream, by one thread.
 
 
 def stack_rows(tables: Sequence[Any]) -> Any:
@@ -86,20 +89,34 @@ class Population:
         """Draw one data set of n rows."""
         return self.labelled(random, self.features(random, n))
 
+    def _tables(
+        self, random: np.random.Generator, n: int, count: int, width: int, threads: int
+    ) -> list[Any]:
+        """Draw the features of several data sets. The number of threads changes nothing."""
+        step = max(1, _STREAM_CELLS // (n * width))
+        sizes = [min(step, count - first) for first in range(0, count, step)]
+
+        def draw(stream: np.random.Generator, size: int) -> list[Any]:
+            return [self.features(stream, n) for _ in range(size)]
+
+        with ThreadPoolExecutor(threads) as pool:
+            spread = pool.map if min(threads, len(sizes)) > 1 else map
+            return list(chain.from_iterable(spread(draw, random.spawn(len(sizes)), sizes)))
+
     def stacks(
-        self, random: np.random.Generator, n: int, rounds: int, X_test: Any
+        self, random: np.random.Generator, n: int, rounds: int, X_test: Any, threads: int
     ) -> Iterator[tuple[Dataset, int]]:
         """Draw `rounds` data sets of n rows, and yield them several at a time, with their count.
 
         Each stack holds its data sets one after another and then the rows of `X_test`, so that
         the engine can treat the data sets as the splits of one plan.
         """
-        at_a_time = max(1, _BATCH_CELLS // (n * X_test.shape[1]))
+        width = X_test.shape[1]
+        at_a_time = max(_FEWEST_STACKED, _BATCH_CELLS // (n * width))
         for first in range(0, rounds, at_a_time):
-            count = min(at_a_time, rounds - first)
-            tables = [self.features(random, n) for _ in range(count)]
+            tables = self._tables(random, n, min(at_a_time, rounds - first), width, threads)
             if tables[0].shape[1:] != X_test.shape[1:]:
                 raise ValueError(
-                    f"X_test has {X_test.shape[1]} columns but sample_X gives {tables[0].shape[1]}."
+                    f"X_test has {width} columns but sample_X gives {tables[0].shape[1]}."
                 )
-            yield self.labelled(random, stack_rows([*tables, X_test])), count
+            yield self.labelled(random, stack_rows([*tables, X_test])), len(tables)

@@ -16,6 +16,7 @@ from biasvar.engine.splits import Splits
 from biasvar.inputs import as_seed, check_number, count_rows
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.rows import repeat_set, row_sets
+from biasvar.kernels.threads import available_threads, thread_limit
 from biasvar.questions.decompose import parts_table
 from biasvar.questions.loss_terms import SplitLoss, choose_loss, clipped_log, row_products
 from biasvar.questions.population import Population, as_table
@@ -149,7 +150,8 @@ def simulate(
     loss : "squared" (the Brier score for classifiers), "log" or "zero_one". The default is
         "squared", or "zero_one" for a classifier that gives no probabilities.
     X_test : the points at which the fits are compared, or how many to draw.
-    n_jobs : cap on threads, and joblib's number of jobs for models that are refitted.
+    n_jobs : cap on threads, and joblib's number of jobs for models that are refitted. If it is
+        given, `sample_X` is called from that many threads, each with an `rng` of its own.
     random_state : seeds the data, and each `random_state` of the model that is None.
     """
     check_number("n", n, at_least=1, whole=True)
@@ -165,8 +167,11 @@ def simulate(
     expected = population.expected(X_test)
     split = choose_loss(loss, model, np.arange(expected.shape[1]) if population.classify else None)
 
+    with thread_limit(n_jobs):  # sample_X is the user's own, so threads need their say-so.
+        threads = 1 if n_jobs is None else available_threads()
+
     def batches() -> Iterator[Floats]:
-        for data, count in population.stacks(random, n, rounds, X_test):
+        for data, count in population.stacks(random, n, rounds, X_test, threads):
             resampler = _resampler(model, data, n, n_jobs, as_seed(random))
             plan = _stacked_plan(n, count, data.n_rows)
             for outcome in resampler.outcomes(plan, [split.response]):
