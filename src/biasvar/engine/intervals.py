@@ -15,6 +15,7 @@ from scipy import special
 
 from biasvar._lazy import cached_property
 from biasvar.engine.held_out import HeldOut
+from biasvar.inputs import encode_labels
 from biasvar.kernels.arrays import Floats, Ints
 
 Interval = tuple[float, float]
@@ -158,10 +159,11 @@ class Estimate:
             return [centre - reach, centre + reach]
         # A mean loss is skewed, and its cube root is nearly normal. One split has fewer rows and
         # less margin in its variance, so it takes the logarithm, which leans further.
-        steps = np.array([-reach, reach]) / abs(distance)
-        is_single = self.held.n_splits == 1
-        factors = np.exp(steps.clip(max=700)) if is_single else (1 + steps / 3).clip(min=0) ** 3
-        return (limit + distance * factors).tolist()
+        steps = [-reach / abs(distance), reach / abs(distance)]
+        if self.held.n_splits == 1:
+            return [limit + distance * math.exp(min(step, 700)) for step in steps]
+        roots = [max(1 + step / 3, 0.0) for step in steps]
+        return [limit + distance * root * root * root for root in roots]
 
 
 def _wilson(share: float, pull: float) -> Interval:
@@ -181,7 +183,7 @@ def linear_estimate(value: float, influence: Floats, held: HeldOut) -> Estimate:
     of_test = None if held.tests_rows_once else labels
     if held.groups is not None:
         n_groups = int(labels.max()) + 1
-        keys, tests = np.unique(held.split_of_each() * n_groups + labels, return_inverse=True)
+        keys, tests = encode_labels("groups", held.split_of_each() * n_groups + labels)
         starts = keys.searchsorted(np.arange(held.n_splits) * n_groups)
         influence, of_test = _totals(tests, influence), keys % n_groups
     units = Units(count, of_test, starts if len(starts) < len(influence) else None)
@@ -192,14 +194,18 @@ def mean_estimate(values: Floats, held: HeldOut) -> Estimate:
     """Return the weighted mean of one value, such as a loss, for each entry of `held`."""
     with np.errstate(invalid="ignore", over="ignore"):
         if held.weights is None:
-            value = float(values.mean())
+            value = float(values.sum()) / len(values)
             influence = values - value
             influence /= len(values)
         else:
-            shares = held.weights / held.weights.sum()
-            values = np.where(shares > 0, values, 0.0)  # A row of no weight may hold anything.
-            value = float((shares * values).sum())
-            influence = shares * (values - value)
+            total = held.weights.sum()
+            value = float(np.einsum("i,i->", held.weights, values) / total)
+            if not math.isfinite(value):  # A row of no weight may hold anything.
+                values = np.where(held.weights > 0, values, 0.0)
+                value = float((held.weights / total * values).sum())
+            influence = values - value
+            influence *= held.weights
+            influence /= total
     return linear_estimate(value, influence, held)
 
 

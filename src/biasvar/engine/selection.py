@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
-from biasvar.inputs import count_rows
+from biasvar.inputs import count_rows, encode_labels
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.threads import single_blas_thread
 
@@ -53,7 +53,7 @@ def scores_of_choice(
     """
     scores = scores[np.isfinite(scores).all(axis=1)]
     n_models, n_units = scores.shape
-    labels = np.arange(n_units) if groups is None else np.unique(groups, return_inverse=True)[1]
+    labels = np.arange(n_units) if groups is None else encode_labels("groups", groups)[1]
     n_blocks = min(int(labels.max()) + 1, _MAX_BLOCKS)
     if n_models == 0 or n_blocks < 2:
         return np.full(n_units, np.nan)

@@ -151,9 +151,9 @@ def _trace(
 
 def _is_escaping(path: Floats, losses: Floats, gradient_growth: float) -> bool:
     """Return whether a descent that ran out of steps was on its way to infinity."""
-    distances = np.abs(path - path[0]).max(axis=1)
-    is_climbing = len(losses) > 2 and losses[-1] > losses[-2] > max(losses[:-2])
-    return bool(is_climbing or (gradient_growth > _ESCAPE and (np.diff(distances[-10:]) > 0).all()))
+    distances = np.abs(path[-10:] - path[0]).max(axis=1)
+    is_climbing = len(losses) > 2 and losses[-1] > losses[-2] > losses[:-2].max()
+    return bool(is_climbing or (gradient_growth > _ESCAPE and (np.diff(distances) > 0).all()))
 
 
 def descend(
@@ -208,7 +208,8 @@ def descend(
         path, losses = _trace(advance, steps, limits, x, height(x)[0], int(max_iter))
 
         finite = np.isfinite(losses) & np.isfinite(path).all(axis=1)
-        path, losses = path[finite], losses[finite]
+        if not finite.all():
+            path, losses = path[finite], losses[finite]
         length = np.linalg.norm(slope(path[-1]))
         stop: Stop = "max_iter"
         curvatures = None

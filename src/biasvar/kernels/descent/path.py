@@ -50,11 +50,10 @@ def follow(
         if rule.adagrad:
             for j in range(len(x)):
                 stiffnesses[j] = adagrad_stiffness(stiffnesses[j], slope[j] / rule.rate)
-            moved = x - over_stiffness(slope, stiffnesses, 0.0)
+            move = over_stiffness(slope, stiffnesses, 0.0)
         else:
-            moved = x - learning_rate(rule, float(done + step)) * slope
-        np.add(moved, 0.0, path[step + 1])  # A copy that is quick to compile, and in Python too.
-        losses[step + 1] = function(moved)[0]
+            move = learning_rate(rule, float(done + step)) * slope
+        losses[step + 1] = function(np.subtract(x, move, path[step + 1]))[0]
     return len(path) - 1
 
 
