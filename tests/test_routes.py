@@ -171,6 +171,32 @@ def test_errors_from_moments_equal_those_of_predictions(noise):
     assert_allclose(found[1:], expected[1:], rtol=1e-9)
 
 
+@pytest.mark.parametrize("plan", ["folds", "bootstrap", "time"])
+@pytest.mark.parametrize(("alpha", "fit_intercept"), [(0.0, True), (1e-9, True), (0.0, False)])
+@pytest.mark.parametrize("has_duplicate", [False, True])
+def test_nearly_dependent_columns_need_no_refits(has_duplicate, alpha, fit_intercept, plan):
+    X, y = draw(45, 4)
+    X[:, 2] = X[:, 0] - X[:, 1] + 1e-7 * X[:, 2]
+    X[:, 3] = 2 * X[:, 0] if has_duplicate else X[:, 3] + 50
+    data = make_dataset(X, y, classify=False)
+    learner = Resampler([bv.Ridge(alpha, fit_intercept=fit_intercept)], data).families[0].learner
+    resamples = PLANS[plan](data)
+    answers = [learner.predict(splits, ["predict"], None) for splits in resamples.batches()]
+    assert all(each.solved.all() for each in answers)
+    found = np.concatenate([each.predictions["predict"][0] for each in answers])
+    options = {"alpha": alpha, "fit_intercept": fit_intercept}
+    assert_same(found, oracle.refit_each(resamples.pairs(), X, y, **options))
+
+
+def test_many_folds_merge_in_groups():
+    X, y = draw(75, 3)
+    model = make_pipeline(StandardScaler(), linear_model.Ridge())
+    for cv in ("loo", 37, [(np.delete(np.arange(75), row), [row]) for row in range(35)]):
+        found, routes, pairs = run(model, X, y, cv)
+        assert routes == {"moments"}
+        assert_same(found, refit(model, X, y, pairs))
+
+
 def test_overlapping_test_sets():
     X, y = draw(9, 2)
     found, routes, pairs = run(bv.Ridge(), X, y, LeavePOut(2))

@@ -150,7 +150,7 @@ class MomentsLearner(Learner):
         data, doubtful = self.data, np.flatnonzero(np.isnan(errors).any(axis=(1, 2)))
         sets = select_sets(sets, doubtful)
         if sets.offsets[-1] * errors[0].size <= _BATCH_VALUES:
-            rows, fits = flat_rows(sets), LinearFits(*(part[doubtful] for part in fits))
+            rows, fits = flat_rows(sets), LinearFits._make(part[doubtful] for part in fits)
             squares = (self._predictions(Splits(data.n_rows, sets), fits) - data.targets[rows]) ** 2
             squares *= data.row_weights[rows, None]
             errors[doubtful] = np.add.reduceat(squares, sets.offsets[:-1], axis=1).swapaxes(0, 1)

@@ -11,10 +11,11 @@ from biasvar.engine.learner import Answers, Response, Scaling
 from biasvar.engine.moments_route import LinearFits, MomentsLearner, standard_scales
 from biasvar.engine.splits import Splits
 from biasvar.inputs import check_finite
-from biasvar.kernels.arrays import Bools, Floats
+from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION, is_constant, null_rows, solve_ridge
+from biasvar.kernels.ridge.compensated import product_of
 from biasvar.kernels.ridge.leave_one_out import leave_one_out
-from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
+from biasvar.kernels.ridge.problem import MAX_REFINABLE_CONDITION, NotFiniteError, RidgeProblem
 from biasvar.kernels.ridge.reweighted import Reweighted
 from biasvar.kernels.rows import flat_rows, set_sizes
 from biasvar.kernels.scaler import scaler_divisors
@@ -27,6 +28,9 @@ _NULL_SHARE = 1e-13
 # Iterating beats moments from this many columns for each system solved, this many rows for each
 # column, and this many splits.
 _ITERATED_COLUMNS, _ITERATED_ROWS_PER_COLUMN, _ITERATED_SPLITS = 100, 20, 16
+# X's condition number, from where better coordinates help to where a split's real fit might drop
+# a column as dependent.
+_STRAIGHTENED_CONDITIONS = 3e2, 1e10
 # Leave-one-out answers are held whole up to this many values.
 MAX_LEFT_OUT_VALUES = 2**28
 
@@ -50,8 +54,40 @@ def left_out_answers(problem: RidgeProblem, alphas: Floats) -> Answers | None:
     return Answers({"predict": predictions.swapaxes(1, 2)}, np.tile(solved, (len(alphas), 1)))
 
 
+class _StraightLearner(MomentsLearner):
+    """Ridge in coordinates z = basis (x - centre), in which the whole table's system is I.
+
+    The fits are those of the original columns, whose moments may be too ill-conditioned to solve.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        problem: RidgeProblem,
+        basis: Floats,
+        alphas: Floats,
+        fit_intercept: bool,
+    ) -> None:
+        Z = product_of(as_table(problem.X), problem.centre, basis.T)
+        scaling = Scaling(centre=problem.fit_intercept, scale=False)
+        super().__init__(data.with_features(Z), len(alphas), fit_intercept, scaling)
+        self._alphas, self._penalty = alphas, np.tril(basis @ basis.T)
+
+    def solve(self, moments: Moments, scales: Floats) -> tuple[Floats, Bools]:
+        p, coefs, solved = self.n_columns, [], []
+        for alpha in self._alphas:
+            systems = moments.scatter.copy()
+            systems[:, :p, :p] += alpha * self._penalty
+            fits = solve_ridge(systems, np.zeros((len(systems), 1, p)))
+            # Z is rounded on the whole table's scale, which a split without its outlier lacks.
+            least = systems.diagonal(axis1=1, axis2=2)[:, :p].min(axis=1, initial=1.0)
+            coefs.append(fits.coefs[:, 0])
+            solved.append(fits.conditions[:, 0] <= MAX_CONDITION * least)
+        return np.stack(coefs, axis=1), np.stack(solved, axis=1)
+
+
 class TallRidgeLearner(MomentsLearner):
-    """Solves each split by Cholesky's method, and leaves ill-conditioned ones to real fits.
+    """Solves each split by Cholesky's method, and leaves those that it cannot to real fits.
 
     `cutoff` is the share of the largest singular value below which the model being imitated drops
     the others. Where it would, the split is left to it.
@@ -167,6 +203,35 @@ class TallRidgeLearner(MomentsLearner):
                     return fits
                 self._preconditioner = None
         return super().fit_splits(splits)
+
+    @cached_property
+    def _straight(self) -> _StraightLearner | None:
+        """The same fits in better coordinates, if these columns are what stands in their way."""
+        problem, is_scaled = self._problem, self.scaling.scale and self.alphas.any()
+        is_dense = isinstance(problem.X, np.ndarray)
+        if self.cutoff is not None or is_scaled or problem.is_wide or not is_dense:
+            return None
+        try:
+            basis, condition, _ = problem.whitener(self.alphas.min(), MAX_REFINABLE_CONDITION)
+        except ValueError:  # Real fits will say what is wrong, if their own rows are affected.
+            return None
+        if not _STRAIGHTENED_CONDITIONS[0] <= condition <= _STRAIGHTENED_CONDITIONS[1]:
+            return None
+        basis = basis[basis.any(axis=1)]
+        return _StraightLearner(self.data, problem, basis, self.alphas, self.fit_intercept)
+
+    @single_blas_thread
+    @np.errstate(all="ignore")
+    def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
+        answers = super().predict(splits, responses, seeds)
+        if answers.solved.size - np.count_nonzero(answers.solved) > 1 and self._straight:
+            second = self._straight.predict(splits, responses, seeds)
+            is_open = ~answers.solved.repeat(set_sizes(splits.test), axis=1)[..., None]
+            values = np.where(
+                is_open, second.predictions["predict"], answers.predictions["predict"]
+            )
+            return Answers({"predict": values}, answers.solved | second.solved)
+        return answers
 
     def _leverage_is_exact(self) -> bool:
         if self.scaling.centre and not self.fit_intercept:

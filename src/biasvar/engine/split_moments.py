@@ -14,6 +14,7 @@ from biasvar.kernels.table import NO_WEIGHTS, as_table
 
 # Below this many multiply-adds in a pass over X, looking for shared rows costs more than it saves.
 _MIN_SHARED_WORK = 2e6
+_FEW_SETS = 32
 
 
 def _pieces(data: Dataset, sets: RowSets) -> tuple[Moments, Ints]:
@@ -74,13 +75,26 @@ def partition(splits: Splits) -> RowSets | None:
     return row_sets(np.append(tested, np.flatnonzero(untested)), bounds[:-1], bounds[1:])
 
 
+def _all_but_own(pieces: Moments, owners: Ints, count: int) -> Moments:
+    """Return, for each of the first `count` owners, the moments of everyone else's pieces."""
+    if count <= _FEW_SETS:
+        return merge_moments(pieces, np.arange(count)[:, None] != owners)
+    # Neighbours share the pieces outside their group, so those are merged only once.
+    size = math.isqrt(count)
+    groups, is_own = np.arange(count) // size, np.arange(count)[:, None] == owners
+    is_inside = np.arange(groups[-1] + 1)[:, None] == owners // size
+    outside = merge_moments(pieces, ~is_inside)
+    parts = Moments._make(map(np.concatenate, zip(outside, pieces, strict=True)))
+    counts = [np.eye(len(is_inside))[groups], is_inside[groups] & ~is_own]
+    return merge_moments(parts, np.hstack(counts))
+
+
 def training_moments(data: Dataset, splits: Splits) -> Moments:
     """Return the moments of each split's training rows, into which no test row has entered."""
     parts = partition(splits)
     if parts is None:
         return moments_of_sets(data, splits.train)
-    pieces, owners = _pieces(data, parts)
-    return merge_moments(pieces, np.arange(len(splits))[:, None] != owners)
+    return _all_but_own(*_pieces(data, parts), len(splits))
 
 
 def _run_length(sets: RowSets) -> int:
@@ -97,10 +111,10 @@ def training_and_test_moments(data: Dataset, splits: Splits) -> tuple[Moments, M
     count, parts = len(splits), partition(splits)
     if parts is not None:
         pieces, owners = _pieces(data, parts)
-        is_test = np.arange(count)[:, None] == owners
-        are_whole = len(owners) == len(parts.starts) == count
-        test = pieces if are_whole else merge_moments(pieces, is_test)
-        return merge_moments(pieces, ~is_test), test
+        train = _all_but_own(pieces, owners, count)
+        if len(owners) == count:
+            return train, pieces
+        return train, merge_moments(pieces, np.arange(count)[:, None] == owners)
     sides = splits.train, select_sets(splits.test, slice(None, None, _run_length(splits.test)))
     spans = [side.rows[side.starts.min() : side.stops.max()] for side in sides]
     moves = -sides[0].starts.min(), len(spans[0]) - sides[1].starts.min()

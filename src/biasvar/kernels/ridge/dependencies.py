@@ -16,26 +16,25 @@ _SUSPECT_SHARE = 1e-12
 
 def evident_dependencies(
     X: Table, weights: Floats, moments: Moments, has_intercept: bool
-) -> Floats | None:
+) -> Floats:
     """Return rows v with Xv = 0 that span all such directions, apart from constant columns.
 
     Moments cannot tell a dependent column from one that is nearly so, so a pass over X confirms
-    each. None means that one failed, or that the other columns are too ill-conditioned to tell.
+    each. There are none if one fails, or if the other columns are too ill-conditioned to tell.
     """
     p = X.n_columns
+    none = np.empty((0, p))
     columns = np.flatnonzero(~is_constant(moments)[0, :p] & ~moments.has_underflow[0, :p])
     if len(columns) < 2:
-        return np.empty((0, p))
+        return none
     scatter = moments.scatter[0, columns].take(columns, axis=1)
     lengths = np.sqrt(scatter.diagonal())
     scaled = scatter / lengths / lengths[:, None]
     upper, order, rank, _ = lapack.dpstrf(scaled.T, tol=_SUSPECT_SHARE)
     inverse = np.triu(lapack.dtrtri(upper[:rank, :rank])[0])
     sensitivity = np.sqrt(np.vecdot(inverse, inverse))
-    if not sensitivity.max() ** 2 <= MAX_CONDITION:
-        return None
-    if rank == len(columns):
-        return np.empty((0, p))
+    if rank == len(columns) or not sensitivity.max() ** 2 <= MAX_CONDITION:
+        return none
     columns, lengths = columns[order - 1], lengths[order - 1]
     free, tied = columns[:rank], columns[rank:]
 
@@ -56,5 +55,5 @@ def evident_dependencies(
     left -= has_intercept * images[:, p] ** 2 / moments.weight
     noise = ROUNDING * np.abs(centre[tied]) * np.sqrt(moments.weight) / lengths[rank:]
     if not (np.abs(left) <= np.maximum(noise, RANK_TOLERANCE) ** 2).all():
-        return None
+        return none
     return directions(without_noise(mix + inverse @ explained.T, sensitivity))[:, :p]

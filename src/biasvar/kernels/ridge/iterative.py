@@ -277,4 +277,5 @@ def solve_iteratively(
     systems = _Systems(*arrays, bool(has_intercept), max_steps, n_parts)
     solve, seconds = _solve_one if count == 1 else _solve_many, count * (X.nnz + 3 * p) * 1e-7
     run(solve, _Rows(frozen(X.data), *positions), systems, out, seconds=seconds)
-    return SparseFits(out.coefs.reshape(*shape, p), *(part.reshape(shape) for part in out[1:]))
+    coefs, intercepts, converged = out
+    return SparseFits(coefs.reshape(*shape, p), intercepts.reshape(shape), converged.reshape(shape))

@@ -15,6 +15,7 @@ from biasvar.kernels.threads import run
 _TASK_ROWS, _MIN_TASK_ROWS, _FEW_TASKS = 4 * BLOCK_ROWS, 64, 8
 # Rows are taken in shorter blocks where their predictions would be more values than this.
 _BLOCK_VALUES = 2**16
+_FEW_VECTORS = 3
 
 
 class Smoother(NamedTuple):
@@ -39,6 +40,17 @@ class LeftOut(NamedTuple):
 
 
 @helper
+def _dot_each(vectors: Floats, block: Floats, out: Floats) -> None:
+    """Set `out[k, i]` to `vectors[k]·block[i]`. A matrix product would first copy the block."""
+    count, rank = block.shape
+    if len(vectors) > _FEW_VECTORS:
+        dot_rows(vectors, block, 0.0, out, out.shape[1])
+        return
+    for k in range(len(vectors)):
+        fortran("dgemv", ("T", rank, count, 1.0, block, rank, vectors[k], 1, 0.0, out[k], 1))
+
+
+@helper
 def _leave_out_task(
     task: int, X: Table, y: Floats, weights: Floats, fit: Smoother, min_slack: float, out: LeftOut
 ) -> None:
@@ -60,11 +72,11 @@ def _leave_out_task(
             fortran("dtrmm", ("L", "U", "T", "N", p, count, 1.0, fit.basis, p, z, p))
         else:
             dot_rows(block[:count], fit.basis, 0.0, z, rank)
-        dot_rows(fit.coefs, z[:count], 0.0, fitted, step)
+        _dot_each(fit.coefs, z[:count], fitted)
         for i in range(count):
             for j in range(rank):
                 z[i, j] *= z[i, j]
-        dot_rows(fit.gains, z[:count], 0.0, spread, step)
+        _dot_each(fit.gains, z[:count], spread)
 
         # The first fit has the least penalty, and so the greatest leverage.
         for i in range(count):

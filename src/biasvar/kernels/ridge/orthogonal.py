@@ -28,7 +28,9 @@ def upper_factor(matrix: Floats) -> Floats:
     """Return R from the QR factorisation of a matrix, which may be overwritten."""
     rows, columns = matrix.shape
     # The recursive routine runs at the speed of matrix products, even on a tall block.
-    packed = lapack.dgeqrt(min(32, rows, columns), matrix, overwrite_a=True)[0]
+    packed = lapack.dgeqrt(min(max(8, columns // 8), 32, rows, columns), matrix, overwrite_a=True)[
+        0
+    ]
     return np.triu(packed[:columns])
 
 

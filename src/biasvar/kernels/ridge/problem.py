@@ -33,7 +33,7 @@ from biasvar.kernels.threads import single_blas_thread
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # Up to this condition number of the moments, refinement from their factor converges quickly.
-_MAX_REFINABLE_CONDITION = 1e10
+MAX_REFINABLE_CONDITION = 1e10
 # Refining a small table costs little, so it is done as soon as three digits are at risk.
 _SMALL_TABLE, _SMALL_TABLE_CONDITION = 10_000, 1e3
 _MAX_REFINEMENTS = 10
@@ -130,17 +130,12 @@ class RidgeProblem:
         return Factorisation(factor, np.abs(self.centre) * np.sqrt(self.total_weight))
 
     @cached_property
-    def _evident_dependencies(self) -> Floats | None:
-        if self.is_wide or isinstance(self.X, RemoteTable):
-            return None
+    def null_directions(self) -> Floats:
+        """Exact dependencies among otherwise well-conditioned columns, such as indicators."""
+        if isinstance(self.X, RemoteTable):
+            return self._factorisation.null_directions()
         table = as_table(self.X)
         return evident_dependencies(table, self.row_weights, self.moments, self.fit_intercept)
-
-    @cached_property
-    def null_directions(self) -> Floats:
-        """Exact dependencies among the columns, such as a full set of indicators."""
-        evident = self._evident_dependencies
-        return self._factorisation.null_directions() if evident is None else evident
 
     def _by_moments(self, alpha: float, sides: Floats, *, whiten: bool = False) -> Solved:
         moments, p = self.moments, self.n_columns
@@ -150,7 +145,7 @@ class RidgeProblem:
         solved = solve_ridge(*system, sides=sides, whiten=whiten)
         if solved.conditions.item() <= MAX_CONDITION:
             return solved
-        if (directions := self._evident_dependencies) is None or len(directions) == 0:
+        if len(directions := self.null_directions) in (0, p):
             return solved
         nulls = null_rows(*system, directions[None])
         filled = solve_ridge(*system, nulls, sides=sides, whiten=whiten)
@@ -226,14 +221,14 @@ class RidgeProblem:
         lengths += np.linalg.norm(self.centre)
         terms = np.linalg.norm(duals[:, used] * lengths, axis=1)
         keeps_digits = (terms <= _MAX_DUAL_CANCELLING * np.linalg.norm(coef, axis=1)).all()
-        if not (condition <= _MAX_REFINABLE_CONDITION and keeps_digits):
+        if not (condition <= MAX_REFINABLE_CONDITION and keeps_digits):
             return None
         residuals = y - linear_predictions(self.X, coef, self.level[targets] - coef @ self.centre)
         residuals -= alpha * duals.T / np.where(used, weights, 1.0)[:, None]
         return coef + self._dual_step(residuals, alpha)[1]
 
     def _refined_fit(self, alpha: float, targets: Targets) -> LinearFit:
-        whitener = self.whitener(alpha, _MAX_REFINABLE_CONDITION)
+        whitener = self.whitener(alpha, MAX_REFINABLE_CONDITION)
         chosen = np.arange(self.y.shape[1])[targets].tolist()
         fits = np.array([self._refine(whitener, alpha, target) for target in chosen])
         return LinearFit(fits[:, :-1].copy(), fits[:, -1].copy())
@@ -245,14 +240,17 @@ class RidgeProblem:
         fit = np.append(np.zeros(self.n_columns), self.level[target])
         contraction = _EPSILON * condition ** (1 + from_moments)
         sizes: list[float] = []
-        for _ in range(_MAX_REFINEMENTS):
-            gradient = gradient_of(*data, fit, centre)
+        for count in range(_MAX_REFINEMENTS):
+            if count or self.is_wide:
+                gradient = gradient_of(*data, fit, centre)
+            else:  # The moments already hold the first one, to as many digits as it can use.
+                gradient = np.append(self.sides[target], 0.0)
             whitened = basis @ (gradient[:-1] - alpha * fit[:-1])
             step = whitened @ basis
             fit[:-1] += step
             fit[-1] += gradient[-1] / self.total_weight * self.fit_intercept - centre @ step
             sizes.append(float(np.linalg.norm(whitened)))
             is_exact = sizes[-1] * contraction * condition <= 1e-3 * _EPSILON * sizes[0]
-            if is_exact or (len(sizes) > 2 and sizes[-1] > sizes[-2] / 2):
+            if count and (is_exact or (count > 1 and sizes[-1] > sizes[-2] / 2)):
                 break
         return fit
