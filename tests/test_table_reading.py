@@ -150,7 +150,8 @@ def test_other_encodings_are_named_and_then_read(read, encoding):
 
 
 def test_parquet_and_gzip(read, tmp_path):
-    duckdb.from_df(HOMES).write_parquet(str(tmp_path / "homes.parquet"))
+    table = duckdb.from_df(HOMES.astype({"town": object}))
+    table.write_parquet(str(tmp_path / "homes.parquet"))
     assert_is_homes(read(None, name="homes.parquet"))
     assert_is_homes(read(gzip.compress(CLEAN.encode()), name="homes.csv.gz"))
 
@@ -172,6 +173,11 @@ def test_commas_in_cells_are_not_taken_for_the_separator(read, separator):
         HOMES[["visits", "price"]].div(8).to_csv(index=False, sep=separator, decimal=",")
     )
     np.testing.assert_array_equal(problem.y, HOMES["price"] / 8)
+
+
+def test_a_doubled_quote_is_one_quote(read):
+    for title in ("", "Report\n"):
+        assert read(title + 'size,price\n"5"" wide",1.5\nb,2.5\n').X["size"].iloc[0] == '5" wide'
 
 
 def test_quotes_and_hashes_far_down_the_file(read):

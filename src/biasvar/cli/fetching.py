@@ -38,7 +38,7 @@ _PLAIN = (
     _Plain(
         "point",
         r"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity",
-        r"\d+|[1-9]\d{0,2}\.\d{3}",
+        r"0|[1-9]\d{0,2}(\.\d{3})?",
         "CASE WHEN NOT contains({0}, '_') THEN TRY_CAST({0} AS DOUBLE) END",
     ),
     _Plain(

@@ -6,6 +6,7 @@ Nothing here needs pandas, so a file can be read while the larger libraries are 
 import contextlib
 import csv
 import glob
+import os
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
@@ -183,7 +184,8 @@ def read_cells(options: Namespace) -> Cells:
         raise ValueError(f"{path} {what}. Give the path of one local CSV, TSV or Parquet file.")
     if path.suffix.lower() in _SPREADSHEETS:
         raise ValueError(f"{path} is a spreadsheet. Save the sheet as CSV, and give that file.")
-    with duckdb.connect(config=dict(_OFFLINE)) as database:
+    threads = {"threads": min(options.jobs, os.cpu_count() or 1)} if options.jobs else {}
+    with duckdb.connect(config={**_OFFLINE, **threads}) as database:
         database.execute("SET enable_progress_bar = false")
         database.execute("PRAGMA disable_optimizer")  # Its time grows as the square of the width.
         file = _File(options, database)
