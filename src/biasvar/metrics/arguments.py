@@ -84,9 +84,7 @@ def read_labels(name: str, values: np.ndarray) -> Labels:
         codes = _whole_numbers(name, values) if kind == "f" else frozen(values, np.int64)
         if 0 <= (bits := label_bits(codes)) < _OWN_CODES:
             return Labels(np.arange(bits + 1), codes)
-        low, high = int(codes.min()), int(codes.max())
-        if high - low < _OWN_CODES:
-            return Labels(low + np.arange(high - low + 1), frozen(codes - low, np.int64))
+        values = codes
     classes, codes = encode_labels(name, values)
     if kind == "O" and isinstance(classes[0], numbers.Real):
         classes = _whole_numbers(name, np.array(classes.tolist()))

@@ -16,7 +16,6 @@ from biasvar.kernels.scores.scope import Scope, count_blocks
 from biasvar.kernels.table import NO_WEIGHTS
 from biasvar.kernels.threads import PARALLEL_SECONDS, run
 
-PROBABILITY_FLOOR = float(np.finfo(np.float64).eps)
 _STEP_SECONDS = 1.5e-9
 _TAGGED_SORT_ROWS = 1000
 _NOTHING = np.empty((0, 0, 0))

@@ -11,7 +11,7 @@ import numpy as np
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.rows import RowSets, flat_rows, set_sizes
 from biasvar.kernels.scores.classes import BINARY, MACRO, MICRO, WEIGHTED
-from biasvar.kernels.scores.probabilities import BRIER, LOG_LOSS, WEIGHT
+from biasvar.kernels.scores.probabilities import BRIER, LEAST_PROBABILITY, LOG_LOSS, WEIGHT
 from biasvar.kernels.scores.ranks import AVERAGE_PRECISION, ROC_AUC
 from biasvar.kernels.scores.scope import Scope, block_scope, set_scope
 from biasvar.metrics import families
@@ -139,7 +139,7 @@ def _lacks_a_class(truth: Truth) -> Bools:
 
 
 def _score_chances(metrics: Sequence[Metric], truth: Truth, chances: Floats) -> Iterable[Floats]:
-    floor = families.PROBABILITY_FLOOR * any(metric.name == "log_loss" for metric in metrics)
+    floor = LEAST_PROBABILITY * any(metric.name == "log_loss" for metric in metrics)
     sums = families.probability_sums(truth.scope, truth.targets[:, 0], chances, floor)
     means = sums[:WEIGHT] / sums[WEIGHT]
     if truth.n_classes < 3:

@@ -13,14 +13,13 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Response
 from biasvar.inputs import check_choice
 from biasvar.kernels.arrays import Floats
+from biasvar.kernels.scores.probabilities import LEAST_PROBABILITY
 
 _TITLES = {"squared": "mean squared error", "log": "log loss", "zero_one": "error rate"}
-# scikit-learn's log loss clips here too.
-_LEAST_PROBABILITY = np.finfo(np.float64).eps
 
 
 def clipped_log(probabilities: Floats) -> Floats:
-    return np.log(np.maximum(probabilities, _LEAST_PROBABILITY))
+    return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
 
 
 def row_products(a: Floats, b: Floats) -> Floats:

@@ -1,10 +1,8 @@
 """`sweep`: loss and variance against the training size, or against a parameter."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +10,17 @@ from biasvar.engine.copies import variants
 from biasvar.engine.refit import fit_rows
 from biasvar.engine.resampling import Resampler
 from biasvar.inputs import check_number
-from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.arrays import Floats
 from biasvar.kernels.threads import thread_limit
-from biasvar.questions.fewer_splits import Pair
+from biasvar.questions.curve_points import fit_feasible_shares, fit_shares
 from biasvar.questions.forecast import FURTHEST, Forecast, Trend
 from biasvar.questions.pipelines import column_names, last_step
 from biasvar.questions.result import PlottedResult, Summary, Table
-from biasvar.questions.ring import stratified_ring
-from biasvar.questions.trial import Scored, Trial, make_trial, some_rows
+from biasvar.questions.trial import Scored, Trial, make_trial
 from biasvar.questions.variance import Spread, measure_spread, ratio
 
 _DEFAULT_SHARES = (1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1.0)
 _FEWEST_DEFAULT_ROWS = 8
-_MOST_SCORED_TRAINING_ROWS = 20_000
 _PENALTIES = np.logspace(-4, 4, 9).tolist()
 _DEFAULT_VALUES: dict[str, Sequence[Any]] = {
     "alpha": _PENALTIES,
@@ -78,67 +74,6 @@ class Sweep(PlottedResult):
         return Summary(title, [table, Table(("rows", "forecast", "90% interval"), ahead)])
 
 
-class _Point(NamedTuple):
-    """Means over fits on one share of the training rows, with an entry for each model."""
-
-    train: Floats
-    validation: Floats
-    disagreement: Floats  # 0 above a half, where there is no disjoint second fit.
-    n_rows: float
-
-
-def _point(trial: Trial, fits: list[tuple[Pair, Ints, Floats]], is_paired: bool) -> _Point:
-    """Each fit comes with its probe's test rows, which lead the rows that it predicted."""
-
-    def mean(values: Floats, rows: Ints) -> Floats:
-        weights = trial.data.weights
-        return np.average(values, axis=-1, weights=None if weights is None else weights[rows])
-
-    tested = np.concatenate([test for _, test, _ in fits])
-    trained = np.concatenate([rows[len(test) :] for (_, rows), test, _ in fits])
-    held_out = [fit[:, : len(test)] for _, test, fit in fits]
-    own = np.concatenate([fit[:, len(test) :] for _, test, fit in fits], axis=1)
-    targets, joined = trial.targets.take(tested, axis=0), np.concatenate(held_out, axis=1)
-    validation = mean(trial.loss.of_rows(targets, joined), tested)
-    disagreement = np.zeros_like(validation)
-    if is_paired:
-        partners = np.concatenate([held_out[index ^ 1] for index in range(len(fits))], axis=1)
-        disagreement = mean(trial.loss.disagreement(targets, joined, partners), tested)
-    train = mean(trial.loss.of_rows(trial.targets.take(trained, axis=0), own), trained)
-    sizes = [len(rows) for (rows, _), _, _ in fits]
-    return _Point(train, validation, disagreement, trial.mean_size(sizes))
-
-
-def _fit_shares(trial: Trial, resampler: Resampler, shares: Sequence[float]) -> dict[float, _Point]:
-    """Fit nested parts of each probe's training set: two disjoint ones, for shares up to a half."""
-    random, sampler = (np.random.default_rng([trial.seed, stream]) for stream in (2, 3))
-    runs = [(start, share) for share in shares for start in (0.0, 0.5)[: 1 + (share <= 0.5)]]
-    pairs, tests = [], []
-    for train, test in trial.probes:
-        ring = stratified_ring(trial.data, train, random) if min(shares) < 1 else None
-        for start, share in runs:
-            rows = ring.run(start, share) if ring and share < 1 else train
-            scored = some_rows(rows, _MOST_SCORED_TRAINING_ROWS, sampler)
-            pairs.append((rows, np.concatenate([test, scored])))
-            tests.append(test)
-    fits = list(zip(pairs, tests, trial.predict(resampler, pairs), strict=True))
-    owners = [share for _, share in runs] * len(trial.probes)
-    return {
-        share: _point(trial, list(compress(fits, np.equal(owners, share))), share <= 0.5)
-        for share in shares
-    }
-
-
-def _fit_feasible_shares(
-    trial: Trial, resampler: Resampler, shares: Sequence[float]
-) -> dict[float, _Point]:
-    """Like `_fit_shares`, less the smallest ones that fail: 20 neighbours need 20 rows."""
-    for first in range(len(shares) - 1):
-        with contextlib.suppress(ValueError):
-            return _fit_shares(trial, resampler, shares[first:])
-    return _fit_shares(trial, resampler, shares[-1:])
-
-
 def learning_curve_of(
     trial: Trial,
     resampler: Resampler,
@@ -151,7 +86,7 @@ def learning_curve_of(
     """Return one model's curve over shares of the training rows."""
     estimate = held_out.estimate()
     loss, size = estimate.value, held_out.train_size
-    fit = _fit_feasible_shares if skip_failures else _fit_shares
+    fit = fit_feasible_shares if skip_failures else fit_shares
     points = fit(trial, resampler, sorted({*shares, 1.0}))
     shares = [share for share in shares if share in points]
 
@@ -255,8 +190,8 @@ def _trade_off_curve(trial: Trial, model: Any, over: str, values: Sequence[Any] 
     return Sweep(
         over=over,
         values=np.array(values) if are_numbers else np.fromiter(values, object),
-        best=values[validation.argmin()],
-        train=_fit_shares(trial, resampler, [1.0])[1.0].train,
+        best=values[int(validation.argmin())],
+        train=fit_shares(trial, resampler, [1.0])[1.0].train,
         validation=validation,
         variance=variance,
         bias2_plus_noise=validation - variance,

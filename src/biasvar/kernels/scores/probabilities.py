@@ -1,6 +1,7 @@
 """Scores of predicted probabilities."""
 
 import math
+import sys
 
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.compiling import kernel, uncounted
@@ -8,6 +9,7 @@ from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.scores.scope import Scope, row_and_weight, task_sets
 
 LOG_LOSS, BRIER, WEIGHT = range(3)
+LEAST_PROBABILITY = sys.float_info.epsilon  # scikit-learn's log loss clips here too.
 
 
 @uncounted

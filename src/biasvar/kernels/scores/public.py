@@ -1,7 +1,6 @@
 """Scores of plain vectors, for use from Python or from your own `@njit` code."""
 
 import math
-import sys
 
 import numpy as np
 
@@ -10,11 +9,14 @@ from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.parallel import Team
 from biasvar.kernels.scores.classes import BINARY, N_TALLIES, SPARE_ROWS, score_classes
 from biasvar.kernels.scores.errors import sum_errors
-from biasvar.kernels.scores.probabilities import LOG_LOSS, WEIGHT, sum_probability_losses
+from biasvar.kernels.scores.probabilities import (
+    LEAST_PROBABILITY,
+    LOG_LOSS,
+    WEIGHT,
+    sum_probability_losses,
+)
 from biasvar.kernels.scores.ranks import ROC_AUC, pack_rankings, ranking_areas
 from biasvar.kernels.scores.scope import Scope
-
-_FLOOR = sys.float_info.epsilon
 
 
 @helper
@@ -72,8 +74,8 @@ def log_loss(y: np.ndarray, probabilities: Floats, weights: Floats | None = None
     for chance in chances:
         if not 0.0 <= chance <= 1.0:
             raise ValueError("Probabilities must be between 0 and 1.")
-    scope = _all_rows(n, weights)
-    sum_probability_losses(Team(1, 0), scope, labels, chances.reshape(1, n, 1), _FLOOR, sums)
+    scope, table = _all_rows(n, weights), chances.reshape(1, n, 1)
+    sum_probability_losses(Team(1, 0), scope, labels, table, LEAST_PROBABILITY, sums)
     return sums[LOG_LOSS, 0, 0] / sums[WEIGHT, 0, 0]
 
 
