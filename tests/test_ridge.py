@@ -140,6 +140,15 @@ def test_dependent_columns_are_told_from_nearly_dependent_ones(gap, fit_intercep
     assert_allclose(model.coef_, exact, rtol=1e-9, atol=1e-11 * np.abs(exact).max())
 
 
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_a_large_nearly_singular_table_needs_no_qr(fit_intercept, monkeypatch):
+    monkeypatch.setattr("biasvar.kernels.ridge.problem.triangular_factor", None)
+    x, y = draw(1500, 1)
+    X = np.column_stack([(x + 9) ** np.arange(1, 7), np.float32(x + 9)])
+    exact = oracle.ridge(X, y, fit_intercept=fit_intercept).coef[0]
+    assert_allclose(bv.LinearRegression(fit_intercept=fit_intercept).fit(X, y).coef_, exact, 1e-11)
+
+
 @pytest.mark.parametrize("alpha", [0.0, 1e-7])
 def test_an_ill_conditioned_wide_table_keeps_its_digits(alpha):
     X, y = draw(12, 16)

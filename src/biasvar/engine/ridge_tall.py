@@ -15,7 +15,7 @@ from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION, is_constant, null_rows, solve_ridge
 from biasvar.kernels.ridge.compensated import product_of
 from biasvar.kernels.ridge.leave_one_out import leave_one_out
-from biasvar.kernels.ridge.problem import MAX_REFINABLE_CONDITION, NotFiniteError, RidgeProblem
+from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
 from biasvar.kernels.ridge.reweighted import Reweighted
 from biasvar.kernels.rows import flat_rows, set_sizes
 from biasvar.kernels.scaler import scaler_divisors
@@ -212,7 +212,7 @@ class TallRidgeLearner(MomentsLearner):
         if self.cutoff is not None or is_scaled or problem.is_wide or not is_dense:
             return None
         try:
-            basis, condition, _ = problem.whitener(self.alphas.min(), MAX_REFINABLE_CONDITION)
+            basis, condition, _ = problem.whitener(self.alphas.min(), rough=True)
         except ValueError:  # Real fits will say what is wrong, if their own rows are affected.
             return None
         if not _STRAIGHTENED_CONDITIONS[0] <= condition <= _STRAIGHTENED_CONDITIONS[1]:

@@ -76,7 +76,9 @@ def _bands(problem: RidgeProblem, alphas: Floats, *, straighten: bool = False) -
     pending = alphas.argsort(kind="stable")
     while len(pending):
         least = float(alphas[pending[0]])
-        whitener = problem.whitener(least, 0.0 if straighten else MAX_CONDITION)
+        whitener = (
+            problem.exact_whitener(least) if straighten else problem.whitener(least, rough=False)
+        )
         table, (basis, condition, is_triangular) = problem, whitener
         in_columns = basis
         if straighten or problem.is_wide or condition**2 > MAX_CONDITION:

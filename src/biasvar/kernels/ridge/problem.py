@@ -17,7 +17,7 @@ from biasvar.kernels.ridge.cholesky import (
 )
 from biasvar.kernels.ridge.compensated import gradient_of
 from biasvar.kernels.ridge.cross import cross_products
-from biasvar.kernels.ridge.dependencies import evident_dependencies
+from biasvar.kernels.ridge.dependencies import TiedColumns
 from biasvar.kernels.ridge.dual import fit_duals
 from biasvar.kernels.ridge.inner_products import InnerProducts, inner_products
 from biasvar.kernels.ridge.iterative import (
@@ -33,7 +33,7 @@ from biasvar.kernels.threads import single_blas_thread
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # Up to this condition number of the moments, refinement from their factor converges quickly.
-MAX_REFINABLE_CONDITION = 1e10
+_MAX_REFINABLE_CONDITION = 1e10
 # Refining a small table costs little, so it is done as soon as three digits are at risk.
 _SMALL_TABLE, _SMALL_TABLE_CONDITION = 10_000, 1e3
 _MAX_REFINEMENTS = 10
@@ -127,15 +127,21 @@ class RidgeProblem:
         factor = factor[1:, 1:] if self.fit_intercept else factor
         if not np.isfinite(np.square(factor).sum()):
             raise NotFiniteError
+        return self._split_columns(factor)
+
+    def _split_columns(self, factor: Floats) -> Factorisation:
         return Factorisation(factor, np.abs(self.centre) * np.sqrt(self.total_weight))
+
+    @cached_property
+    def _tied_columns(self) -> TiedColumns:
+        return TiedColumns(as_table(self.X), self.row_weights, self.moments, self.fit_intercept)
 
     @cached_property
     def null_directions(self) -> Floats:
         """Exact dependencies among otherwise well-conditioned columns, such as indicators."""
         if isinstance(self.X, RemoteTable):
             return self._factorisation.null_directions()
-        table = as_table(self.X)
-        return evident_dependencies(table, self.row_weights, self.moments, self.fit_intercept)
+        return self._tied_columns.null_directions()
 
     def _by_moments(self, alpha: float, sides: Floats, *, whiten: bool = False) -> Solved:
         moments, p = self.moments, self.n_columns
@@ -151,15 +157,25 @@ class RidgeProblem:
         filled = solve_ridge(*system, nulls, sides=sides, whiten=whiten)
         return filled if filled.conditions.item() <= MAX_CONDITION else solved
 
-    def whitener(self, alpha: float, max_condition: float) -> Whitener:
-        """Factorise the moments if their condition number allows it, and else X itself."""
-        if not self.is_wide:
-            solved = self._by_moments(alpha, np.empty((0, self.n_columns)), whiten=True)
-            if solved.conditions.item() <= max_condition:
-                return Whitener(solved.whiteners[0, 0], solved.conditions.item() ** 0.5, True)
+    def exact_whitener(self, alpha: float) -> Whitener:
+        """Factorise X itself."""
         if alpha == 0:
             _refuse_underflow(self._factorisation.has_underflow)
         return self._factorisation.whitener(alpha)
+
+    def whitener(self, alpha: float, *, rough: bool) -> Whitener:
+        """Factorise the moments where they allow it. A `rough` result serves only to refine."""
+        if self.is_wide:
+            return self.exact_whitener(alpha)
+        solved = self._by_moments(alpha, np.empty((0, self.n_columns)), whiten=True)
+        if solved.conditions.item() <= (_MAX_REFINABLE_CONDITION if rough else MAX_CONDITION):
+            return Whitener(solved.whiteners[0, 0], solved.conditions.item() ** 0.5, True)
+        is_worthwhile = rough and self.n_rows * self.n_columns > _SMALL_TABLE
+        if is_worthwhile and not isinstance(self.X, RemoteTable):
+            factor = self._tied_columns.rough_factor()
+            if factor is not None and (found := self._split_columns(factor)).rank == len(factor):
+                return found.whitener(alpha)
+        return self.exact_whitener(alpha)
 
     @single_blas_thread
     def fit(self, alpha: float, targets: Targets) -> LinearFit:
@@ -221,14 +237,14 @@ class RidgeProblem:
         lengths += np.linalg.norm(self.centre)
         terms = np.linalg.norm(duals[:, used] * lengths, axis=1)
         keeps_digits = (terms <= _MAX_DUAL_CANCELLING * np.linalg.norm(coef, axis=1)).all()
-        if not (condition <= MAX_REFINABLE_CONDITION and keeps_digits):
+        if not (condition <= _MAX_REFINABLE_CONDITION and keeps_digits):
             return None
         residuals = y - linear_predictions(self.X, coef, self.level[targets] - coef @ self.centre)
         residuals -= alpha * duals.T / np.where(used, weights, 1.0)[:, None]
         return coef + self._dual_step(residuals, alpha)[1]
 
     def _refined_fit(self, alpha: float, targets: Targets) -> LinearFit:
-        whitener = self.whitener(alpha, MAX_REFINABLE_CONDITION)
+        whitener = self.whitener(alpha, rough=True)
         chosen = np.arange(self.y.shape[1])[targets].tolist()
         fits = np.array([self._refine(whitener, alpha, target) for target in chosen])
         return LinearFit(fits[:, :-1].copy(), fits[:, -1].copy())
