@@ -141,6 +141,8 @@ def table(n, p, kind, n_targets=1):
         X = np.hstack([np.eye(10)[random.integers(10, size=n)] for _ in range(p // 10)])
     else:
         X = random.standard_normal((n, p))
+    if kind == "nearly singular":
+        X[:, -1] = X[:, 0] + 1e-5 * X[:, -1]
     y = X @ random.standard_normal((p, n_targets)) + random.standard_normal((n, n_targets))
     words = [shape_name(n, p), kind, f"{n_targets:,} targets" * (n_targets > 1)]
     return X, y.squeeze(), ", ".join(filter(None, words))
@@ -183,6 +185,7 @@ def test_fit(race, name, case):
         ("Ridge", (20_000, 10_000, "CSR")),
         ("Ridge", (1000, 50, "", 1000)),
         ("LinearRegression", (600, 550, "")),
+        ("LinearRegression", (30_000, 60, "nearly singular")),
     ],
     ids=str,
 )
