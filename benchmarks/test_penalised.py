@@ -123,6 +123,37 @@ def test_lasso_cv(race, n, p, eps, target, correlation):
     )
 
 
+def test_lasso_with_many_targets(race):
+    X, _ = regression(2000, 50)
+    rng = np.random.default_rng(0)
+    Y = X @ rng.normal(0, 0.1, (50, 2000)) + rng.normal(size=(2000, 2000))
+    race(
+        "Lasso.fit",
+        "2,000×50, 2,000 targets",
+        lambda: bv.Lasso(0.05).fit(X, Y).coef_,
+        {"scikit-learn": lambda: linear_model.Lasso(0.05).fit(X, Y).coef_},
+        {"scikit-learn": 1},
+        partial(np.testing.assert_allclose, atol=1e-3),
+    )
+
+
+@pytest.mark.parametrize(
+    ("method", "n", "p", "classes"),
+    [("predict", 409, 2053, 2), ("predict", 25_822, 2, 5), ("predict_proba", 100_000, 50, 5)],
+)
+def test_predictions(race, method, n, p, classes):
+    X, y = classification(n, p, classes)
+    ours, theirs = bv.LogisticRegression().fit(X, y), linear_model.LogisticRegression()
+    vars(theirs).update(vars(ours))
+    race(
+        f"LogisticRegression.{method}",
+        f"{shape_name(n, p)}, {classes} classes",
+        partial(getattr(ours, method), X),
+        {"scikit-learn": partial(getattr(theirs, method), X)},
+        {"scikit-learn": 1},
+    )
+
+
 def best_seconds(call):
     times = []
     for _ in range(8):

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from biasvar import ElasticNet, Lasso, LassoCV
+from biasvar import ElasticNet, Lasso, LassoCV, evaluate
 from tests.oracles.penalised import lasso_objective, lasso_violation, refitted
 from tests.penalised_cases import pairs_of, regression, resampled
 
@@ -207,3 +207,15 @@ def test_bad_values_are_named(model, shape, value, message):
     X[3, 1] = value
     with pytest.raises(ValueError, match=message):
         model.fit(X, y)
+
+
+def test_blocks_of_many_targets_equal_each_target_alone():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 3))
+    Y = X @ rng.normal(size=(3, 230)) + rng.normal(size=(40, 230))
+    model, some = Lasso(0.2, warm_start=True), [0, 99, 100, 229]
+    assert_allclose(model.fit(X, Y).fit(X, Y).coef_[some], Lasso(0.2).fit(X, Y[:, some]).coef_)
+    for cv in (4, "alo"):
+        many, few = (evaluate(Lasso(0.2), X, y, cv=cv) for y in (Y, Y[:, some]))
+        assert many.route == few.route
+        assert_allclose(many.predictions[:, some], few.predictions)

@@ -71,7 +71,7 @@ def test_weights_that_do_not_fit_are_refused():
     with pytest.raises(ValueError, match="3 classes, but coef_ has 4 rows"):
         model.predict(X)
     model.coef_ = model.coef_[:, :2]
-    with pytest.raises(ValueError, match="3 columns, but coef_ has shape"):
+    with pytest.raises(ValueError, match="3 columns, but coef_ has 2"):
         model.predict_proba(X)
 
 

@@ -19,7 +19,7 @@ from biasvar import LogisticRegression
 from biasvar.engine import refit
 from biasvar.engine.logistic_fits import as_labelled
 from biasvar.kernels.arrays import frozen
-from biasvar.kernels.elementary import exp_minus, log_one_plus
+from biasvar.kernels.elementary import exp_minus, log_above_one, log_one_plus
 from biasvar.kernels.logistic.likelihood import Point, Sample, expand_at
 from biasvar.kernels.parallel import SOLO
 from tests.oracles.penalised import log_loss_sum, logistic_objective, logistic_violation, refitted
@@ -200,6 +200,17 @@ def test_vectorised_functions_match_the_c_library(size):
     small = math.exp(-size)
     assert_allclose(compiled_exp_minus(size), small, rtol=4e-16 * (2 + size))
     assert_allclose(log_one_plus(small), math.log1p(small), rtol=1e-15)
+    assert_allclose(log_above_one(1.0 + size), math.log(1.0 + size), rtol=1e-15)
+
+
+@pytest.mark.parametrize(("n", "p", "classes"), [(12_000, 20, 2), (6_000, 8, 3), (1_500, 45, 6)])
+def test_sampled_and_shared_curvatures_reach_the_minimum(n, p, classes):
+    X, y = classification(n, p, classes)
+    X += X[:, :1]
+    X[:, -1] = 1e3 * np.isin(np.arange(n), [1, 7, 11, 13])  # A sample of rows misses these.
+    exact = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y)
+    least = logistic_objective(exact, X, y)
+    assert logistic_objective(LogisticRegression().fit(X, y), X, y) <= least * (1 + 1e-6)
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])

@@ -20,6 +20,7 @@ from biasvar.kernels.descent.public import descent_weights, sgd_epoch
 from biasvar.kernels.losses import SQUARED, Loss
 from biasvar.kernels.penalties import Penalty
 from biasvar.kernels.steps import StepRule
+from biasvar.kernels.threads import thread_limit
 from tests.oracles import descent as oracle
 
 LOSSES = ["squared_error", "huber", "log_loss", "hinge"]
@@ -140,6 +141,24 @@ def test_csr_equals_dense(loss, schedule, seed, p, batch_size, penalty):
     model, X, y = model_and_problem(loss, 41, p, seed, density=0.3, alpha=0.02, **parameters)
     model.set_params(max_iter=4, tol=None, random_state=seed)
     assert_same_fit(clone(model).fit(sparse.csr_array(X), y), model.fit(X, y))
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.01])
+def test_long_dense_adagrad_equals_csr(alpha):
+    """Only after thousands of steps do dense rows take their square roots from a series."""
+    X, y = problem(20_000, 14, density=0.7)
+    X[:, 5] = 0.0
+    model = bv.SGDRegressor(learning_rate="adagrad", eta0=0.1, alpha=alpha, max_iter=2, **IN_ORDER)
+    assert_same_fit(clone(model).fit(X, y), model.fit(sparse.csr_array(X), y), rtol=1e-11)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_thread_that_reads_ahead_changes_no_bit(container):
+    X, y = problem(4_200, 500)
+    X, model = container(X), bv.SGDRegressor(eta0=1e-3, max_iter=2, tol=None, random_state=0)
+    with thread_limit(1):
+        alone = model.fit(X, y).coef_
+    np.testing.assert_array_equal(model.fit(X, y).coef_, alone)
 
 
 def test_csr_is_never_made_dense():

@@ -15,6 +15,7 @@ from biasvar.engine.moments_route import standard_scales
 from biasvar.inputs import check_fits
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
+from biasvar.kernels.logistic.blocks import binary_steps
 from biasvar.kernels.logistic.likelihood import Point, Sample, expand_at
 from biasvar.kernels.penalties import Penalty
 from biasvar.kernels.scatter import total_moments
@@ -107,15 +108,14 @@ def logistic_left_out(solver: LogisticSolver, C: float, theta: Floats) -> tuple[
     spreads, raw = row_spreads(X, np.zeros(X.shape[1]), roots, theta)
     spreads *= weights[:, None, None]
     if n_scores == 1:
-        signs = 2.0 * data.codes - 1.0
-        miss = 1.0 / (1.0 + np.exp(signs * raw[:, 0]))
-        leverage = spreads[:, 0, 0] * miss * (1.0 - miss)
-        step = (-signs * miss * spreads[:, 0, 0] / (1.0 - leverage))[:, None]
+        leverage, step = binary_steps(data.codes, frozen(raw), frozen(spreads))
     else:
         leverage, step = _multinomial_steps(spreads, probabilities(raw), data.codes)
     is_trusted = (leverage <= MAX_LEVERAGE) & np.isfinite(step).all(axis=1)
     # Without its last row a class is gone, which no step can imitate.
-    is_trusted &= (np.bincount(data.codes, weights > 0) > 1)[data.codes]
+    is_last = np.bincount(data.codes, None if weights.all() else weights > 0) <= 1
+    if is_last.any():
+        is_trusted &= ~is_last[data.codes]
     if solver.is_scaled:
         is_trusted &= _barely_moves_scaler(X, data.row_weights)
     return raw + step, is_trusted

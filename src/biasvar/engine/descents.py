@@ -15,12 +15,12 @@ from biasvar.kernels.descent.epoch import NO_CLASS, Method, descent_state
 from biasvar.kernels.descent.training import Descents, Records, Resamples, Stopping, train
 from biasvar.kernels.design import Design, as_design
 from biasvar.kernels.rows import RowSets, repeat_set, rows_of, stack_sets
+from biasvar.kernels.table import NO_WEIGHTS
 
 _SECONDS_PER_ROW = 3e-8
 _SECONDS_PER_VALUE = 5e-10
 # A huge max_iter means no limit, and should not reserve room for every epoch.
 _RECORDED_EPOCHS = 10**6
-_NO_ROWS = np.empty(0, np.int64)
 
 
 class Settings(NamedTuple):
@@ -40,7 +40,7 @@ class Trainer:
     def __init__(self, data: Dataset, settings: Settings) -> None:
         self.data, self.settings = data, settings
         self.design: Design = as_design(data.matrix)
-        self._weights = frozen([]) if data.weights is None else data.weights
+        self._weights = NO_WEIGHTS if data.weights is None else data.weights
         self.n_outputs = 1 if data.classes is None or len(data.classes) == 2 else len(data.classes)
 
     def seconds(self, n_rows: int) -> float:
@@ -70,7 +70,9 @@ class Trainer:
                 raise ValueError("sample_weight is zero in every training row.")
             sets = stack_sets(kept)
         centres, factors = self._scalers(sets)
-        validation = repeat_set(_NO_ROWS, len(seeds))
+        validation = RowSets(
+            sets.rows, sets.starts, sets.starts, frozen(0 * sets.offsets, np.int64)
+        )
         if self.settings.validation_fraction is not None:
             pairs = [self._set_aside(rows_of(sets, i), seeds[i]) for i in each]
             sets, validation = (stack_sets(side) for side in zip(*pairs, strict=True))
@@ -82,7 +84,8 @@ class Trainer:
         centres, factors = np.empty((2, len(sets.starts), self.design.width if scaling else 0))
         if scaling:
             arguments = (self.design, sets, self._weights, centres, factors)
-            threads.run(measure_columns, *arguments, seconds=self.seconds(sets.offsets[-1]))
+            seconds = self.seconds(sets.offsets[-1])
+            threads.run(measure_columns, *arguments, seconds=seconds, uses_blas=False)
             if not scaling.centre:
                 centres[:] = 0.0
             if not scaling.scale:
@@ -103,9 +106,9 @@ class Trainer:
         return rows[np.sort(order[:n_train])], rows[np.sort(order[n_train:])]
 
     def _class_weights(self, resamples: Resamples) -> Floats:
-        """Return resamples × classes."""
+        """Return resamples × classes, or one row for all resamples."""
         if self.settings.class_weights is not None:
-            return np.tile(self.settings.class_weights, (len(resamples.seeds), 1))
+            return self.settings.class_weights[None]
         counts = np.empty((len(resamples.seeds), len(np.asarray(self.data.classes))))
         for index, own in enumerate(counts):
             sides = rows_of(resamples.train, index), rows_of(resamples.validation, index)
@@ -124,14 +127,14 @@ class Trainer:
             classes[..., 1] = weights[..., -self.n_outputs :]
             # As in scikit-learn, "the rest" has a class weight only when it is a single class.
             classes[..., 2] = weights[..., :1] if self.n_outputs == 1 else 1.0
-        resample, rate, _ = np.indices(shape).reshape(3, -1)
-        states = descent_state(self.design.width, rule.adagrad)[None].repeat(len(rate), axis=0)
+        numbers = np.arange(classes.size // 3) // self.n_outputs
+        states = descent_state(self.design.width, rule.adagrad)[None].repeat(len(numbers), axis=0)
         return Descents(
-            frozen(resample, np.int64),
-            frozen(rates[rate]),
+            frozen(numbers // len(rates), np.int64),
+            frozen(rates[numbers % len(rates)]),
             frozen(classes.reshape(-1, 3)),
             states,
-            np.zeros(len(rate)),
+            np.zeros(len(numbers)),
         )
 
     def run(self, resamples: Resamples, descents: Descents, *, with_curves: bool) -> Records:
@@ -150,5 +153,5 @@ class Trainer:
         visits = resamples.train.offsets[-1] / len(resamples.seeds) * count * epochs
         y = self.data.targets.reshape(-1)
         arguments = (self.design, frozen(y), self._weights, method, stopping, resamples, descents)
-        threads.run(train, *arguments, records, seconds=self.seconds(visits))
+        threads.run(train, *arguments, records, seconds=self.seconds(visits), uses_blas=False)
         return records

@@ -38,7 +38,7 @@ def suits_moments(X: Any, n_fits: int) -> bool:
     """Return whether all of XᵀX is cheaper, for this many fits, than visiting columns as needed."""
     n, p = X.shape
     per_row = X.nnz / n if sparse.issparse(X) else p
-    return bool(p <= 64 or (p <= min(n, 2500) and p * p <= 500 * min(n_fits, 20) * per_row))
+    return bool(p <= 64 or (p <= min(n, 2500) and p * p <= 250 * min(n_fits, 40) * per_row))
 
 
 def _run(
@@ -84,7 +84,7 @@ def fit_penalties(
             afresh = _run(solve, again, alphas[order], settings, np.zeros_like(coefs[again]), False)
             for part, values in zip(fits, afresh, strict=True):
                 part[again] = values
-    is_in_order = (np.diff(alphas) <= 0).all()
+    is_in_order = (alphas[1:] <= alphas[:-1]).all()
     return fits if is_in_order else fits.take(np.s_[:, order.argsort()])
 
 

@@ -163,9 +163,8 @@ class TallLassoLearner(LassoLearner, MomentsLearner):
         for batch in batches:
             train, test = training_and_test_moments(self.data, batch)
             if not errors:
-                if (
-                    not batch.listed_train
-                ):  # A split's two sides are all the rows, which saves a pass.
+                # A split's two sides are all the rows, which saves a pass.
+                if not batch.listed_train:
                     halves = (np.stack([a[0], b[0]]) for a, b in zip(train, test, strict=True))
                     self._total = merge_moments(Moments(*halves), np.ones((1, 2)))
                 total = self._seen(self._total)
@@ -249,11 +248,18 @@ class WideLassoLearner(LassoLearner):
         return Search(self.alphas, np.concatenate(errors), is_finished, self._unshifted(wholes[0]))
 
 
+def uses_moments(
+    data: Dataset, settings: LassoSettings, scaling: Scaling | None, n_fits: int
+) -> bool:
+    """Return whether to descend on moments, for about this many fits."""
+    # Working sets take a column's scale from its norm, which is centred only with an intercept.
+    needs_moments = scaling is not None and not settings.fit_intercept
+    return needs_moments or suits_moments(data.matrix, n_fits)
+
+
 def lasso_learner(
     data: Dataset, alphas: Floats, settings: LassoSettings, scaling: Scaling | None, n_fits: int
 ) -> LassoLearner:
     """Return the learner that suits the data's shape and about this many fits."""
-    # Working sets take a column's scale from its norm, which is centred only with an intercept.
-    needs_moments = scaling is not None and not settings.fit_intercept
-    is_tall = needs_moments or suits_moments(data.matrix, n_fits)
+    is_tall = uses_moments(data, settings, scaling, n_fits)
     return (TallLassoLearner if is_tall else WideLassoLearner)(data, alphas, settings, scaling)

@@ -24,8 +24,12 @@ from biasvar.kernels.rows import RowSets, flat_rows, repeat_set, set_sizes
 from biasvar.kernels.table import as_table
 
 # A Hessian that costs less than this many passes over the rows, or seconds, is used from the start.
-_CHEAP_PASSES, _CHEAP_SECONDS = 12, 2e-3
+_CHEAP_PASSES, _CHEAP_SECONDS = 12, 5e-4
 _MAX_ROUND_STEPS = 50
+# Likewise for one Gram matrix that all scores share, which is measured a few times.
+_CHEAP_GRAM_PASSES, _GRAM_ROUNDS, _GRAM_ROUND_STEPS = 6, 4, 8
+# Rows for each parameter that make a Hessian good enough to steer by.
+_SAMPLED_ROWS = 40
 # With an L1 penalty, more parameters than this are fitted on working sets.
 _MAX_JOINT_PARAMETERS = 1200
 _CHUNK_SECONDS = 1e-4
@@ -67,6 +71,11 @@ def _hessian_seconds(X: Any, n_rows: float, n_scores: int) -> float:
     return (n_pairs * n_rows * (10.0 + work) + size**2 * (6.0 + 0.012 * size)) * 1e-9
 
 
+def _stride(passes: float, n_rows: float, size: int) -> int:
+    """Return one in how many rows to sample, for a Hessian that costs about one pass."""
+    return max(int(min(passes, n_rows / (_SAMPLED_ROWS * size))), 1)
+
+
 class LogisticSolver:
     """Fits on one data set. Parameters are scores × (columns, then the intercept).
 
@@ -86,6 +95,7 @@ class LogisticSolver:
         self.labelled = as_labelled(self.matrix, data.codes, self.n_scores, settings.fit_intercept)
         self.shape = (self.n_scores, X.shape[1] + 1)
         self.size = math.prod(self.shape)
+        self._row_seconds = _row_seconds(self.matrix, self.n_scores)
         self.all_rows = repeat_set(np.arange(data.n_rows), 1)
 
     @cached_property
@@ -94,8 +104,14 @@ class LogisticSolver:
         is_sparse = sparse.issparse(X)
         return as_design(sparse.vstack([X.T, bias], "csr") if is_sparse else np.vstack([X.T, bias]))
 
+    @cached_property
+    def _all_class_totals(self) -> Floats:
+        return np.bincount(self.data.codes, self.data.weights, self.n_classes)[None].astype(float)
+
     def class_totals(self, sets: RowSets) -> Floats:
         """Return each set's total sample weight in each class."""
+        if sets is self.all_rows:
+            return self._all_class_totals
         rows, count = flat_rows(sets), len(sets.starts)
         places = self.data.codes[rows]
         if count > 1:
@@ -111,8 +127,8 @@ class LogisticSolver:
         if self.is_scaled:
             arguments = (self.labelled.X, sets, self.data.row_weights, scales.copy(), scales)
             seconds = sets.offsets[-1] * _row_seconds(self.matrix, 2)
-            threads.run(measure_columns, *arguments, seconds=seconds)
-        class_weights = frozen(np.broadcast_to(class_weights, (count, self.n_classes)))
+            threads.run(measure_columns, *arguments, seconds=seconds, uses_blas=False)
+        class_weights = frozen(np.zeros((count, self.n_classes)) + class_weights)
         return Training(sets, class_weights, 1.0 / scales)
 
     def cold_starts(self, training: Training) -> Floats:
@@ -124,31 +140,45 @@ class LogisticSolver:
             starts[..., -1] = logs[:, -self.n_scores :] - logs[:, :1]
         return starts
 
-    def _hessian_passes(self, n_rows: float) -> float:
-        """Return the cost of a Hessian in passes over the rows: 0 if it is slight."""
-        if 40.0 * self.size**2 > 0.25 * memory_bytes():
+    def _hessian_passes(self, n_rows: float, n_scores: int) -> float:
+        """Return the cost of a Hessian for this many scores, in passes over the rows."""
+        if 40.0 * (n_scores * self.shape[1]) ** 2 > 0.25 * memory_bytes():
             return math.inf
-        seconds = _hessian_seconds(self.matrix, n_rows, self.n_scores)
-        one_pass = n_rows * _row_seconds(self.matrix, self.n_scores) + self.size * 2e-8
-        return seconds / one_pass if seconds > _CHEAP_SECONDS else min(seconds / one_pass, 4.0)
+        seconds = _hessian_seconds(self.matrix, n_rows, n_scores)
+        one_pass = n_rows * self._row_seconds + self.size * 2e-8
+        is_slight = seconds <= _CHEAP_SECONDS and n_scores == self.n_scores
+        return min(seconds / one_pass, 4.0) if is_slight else seconds / one_pass
 
     def is_newton(self, C: float, n_rows: float) -> bool:
         """Return whether fits on this many rows use whole Hessians from their first step."""
         if self.settings.l1_ratio > 0.0 and math.inf > C:
             is_wide = self.shape[1] > max(n_rows, 200) and self.n_scores == 1
             return self.size <= _MAX_JOINT_PARAMETERS and not is_wide
-        return self._hessian_passes(n_rows) <= _CHEAP_PASSES
+        return self._hessian_passes(n_rows, self.n_scores) <= _CHEAP_PASSES
 
     def _schedule(self, C: float, n_rows: float, is_warm: bool, rough_tol: float) -> Schedule:
         tol, max_iter = max(self.settings.tol, rough_tol), self.settings.max_iter
-        passes = self._hessian_passes(n_rows)
-        steps, diagonal_rounds = int(np.clip(passes, 2, _MAX_ROUND_STEPS)), 0
-        is_newton = self.is_newton(C, n_rows)
-        if not is_newton:
-            diagonal_rounds = math.ceil(min(passes / _MAX_ROUND_STEPS, max_iter))
+        passes, is_newton = self._hessian_passes(n_rows, self.n_scores), self.is_newton(C, n_rows)
+        is_rough, is_guarded = rough_tol > 0, is_warm and is_newton
+        # A sample of the rows can show neither separation nor that a minimum is the only one.
+        may_sample = is_rough or (math.isfinite(C) and not is_guarded)
+        stride = _stride(passes, n_rows, self.size) if may_sample else 1
+        passes /= stride
+        steps = int(min(max(passes, 2 + (stride > 1)), _MAX_ROUND_STEPS))
         if math.isinf(C) and is_newton:
             steps = min(steps, 3)  # Separation shows from one short round to the next.
-        return Schedule(tol, max_iter, diagonal_rounds, steps, rough_tol > 0, is_warm and is_newton)
+        cheap = (0, 0, 0) if is_newton else self._cheap_rounds(n_rows, passes, may_sample)
+        return Schedule(tol, max_iter, *cheap, steps, stride, is_rough, is_guarded)
+
+    def _cheap_rounds(self, n_rows: float, passes: float, may_sample: bool) -> tuple[int, int, int]:
+        """Plan rounds that last about as long as a Hessian would. See `Schedule`."""
+        gram_passes = self._hessian_passes(n_rows, 1)
+        gram_stride = _stride(gram_passes, n_rows, self.shape[1]) if may_sample else 1
+        has_gram = self.n_scores > 1 and gram_passes / gram_stride <= _CHEAP_GRAM_PASSES
+        steps = max(passes / _GRAM_ROUNDS, _GRAM_ROUND_STEPS) if has_gram else passes
+        steps = int(min(max(steps, 2), _MAX_ROUND_STEPS))
+        rounds = max(round(min(passes / steps, self.settings.max_iter)), 1)
+        return rounds, steps, gram_stride * has_gram
 
     def _anchor(self, parts: RowSets | None) -> Anchor:
         count, size = 0 if parts is None else len(parts.starts) + 1, self.size
@@ -182,13 +212,13 @@ class LogisticSolver:
         fits = Fits(
             sets, weights, class_weights, l1, l2, thetas.reshape(count, -1), rounds, endings
         )
-        n_rows = sets.offsets[-1] / count
+        n_rows = int(sets.offsets[-1]) / count
         schedule = self._schedule(C, n_rows, is_warm, rough_tol)
         # A guess on the high side, so that a fit that turns out long can be interrupted.
-        passes = 25 if self.is_newton(C, n_rows) else 500
-        seconds = passes * count * n_rows * _row_seconds(self.matrix, self.n_scores)
+        is_newton = self.is_newton(C, n_rows)
+        seconds = (25 if is_newton else 500) * count * n_rows * self._row_seconds
         if ratio / C > 0.0:
-            XT = None if self.is_newton(C, n_rows) else self._transposed
+            XT = None if is_newton else self._transposed
             threads.run(fit_sparse, self.labelled, XT, fits, schedule, seconds=seconds)
         else:
             anchor = self._anchor(parts if schedule.is_guarded else None)

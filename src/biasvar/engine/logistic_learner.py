@@ -1,5 +1,6 @@
 """The `compiled` route for logistic regression."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,7 +63,7 @@ class LogisticLearner(Learner):
             if starts is None and rough_tol and n_pilot >= _PILOT_ROWS * self._solver.size:
                 starts = self._pilot(C)
                 # The tolerance is relative to the start, which is now within the pilot's noise.
-                rough_tol = min(2.0 * rough_tol * np.sqrt(n_pilot / self._solver.size), 0.3)
+                rough_tol = min(2.0 * rough_tol * math.sqrt(n_pilot / self._solver.size), 0.3)
             thetas, solved = self._fit(training, C, starts, rough_tol=rough_tol)
             self._full_fits[key] = thetas[0] if solved[0] else None
         return self._full_fits[key]
@@ -84,7 +85,7 @@ class LogisticLearner(Learner):
     def _fit_all(self, splits: Splits) -> tuple[Floats, Bools]:
         """Return splits × models × scores × parameters, and which models × splits are solved."""
         solver, count = self._solver, len(splits)
-        training, n_rows = solver.training(splits.train), splits.train_sizes.mean()
+        training, n_rows = solver.training(splits.train), int(splits.train.offsets[-1]) / count
         thetas = np.zeros((count, len(self._Cs), *solver.shape))
         solved = np.zeros((len(self._Cs), count), bool)
         if not training.class_weights.all():
@@ -95,7 +96,7 @@ class LogisticLearner(Learner):
         parts = None if solver.settings.class_weights is None else partition(splits)
         # The full fit need be no closer to its minimum than the splits' minima are.
         missing = max(splits.n_rows - n_rows, 1.0)
-        rough_tol = min(np.sqrt(solver.size * missing) / splits.n_rows, _MAX_ROUGH_TOL)
+        rough_tol = min(math.sqrt(solver.size * missing) / splits.n_rows, _MAX_ROUGH_TOL)
         previous = None
         for model in self._Cs.argsort():
             C = float(self._Cs[model])
@@ -103,7 +104,7 @@ class LogisticLearner(Learner):
             if full is None:
                 fits = self._fit(training, C, previous)
             else:
-                fits = self._fit(training, C, np.tile(full, (count, 1, 1)), parts=parts)
+                fits = self._fit(training, C, full[None].repeat(count, axis=0), parts=parts)
             thetas[:, model], solved[model] = fits
             previous = thetas[:, model] if solved[model].all() else None
         return thetas, solved
@@ -122,8 +123,8 @@ class LogisticLearner(Learner):
             return unanswered(len(self._Cs), self._solver.data, splits, responses)
         size, is_newton = self._solver.size, self._solver.is_newton(1.0, splits.n_rows)
         step = max(_HELD_VALUES // (size * (len(self._Cs) + 4 + size * is_newton)), 10)
-        pieces = [splits.select(slice(i, i + step)) for i in range(0, len(splits), step)]
-        parts = [self._scores(piece) for piece in pieces]
+        pieces = (splits.select(slice(i, i + step)) for i in range(0, len(splits), step))
+        parts = [self._scores(piece) for piece in (pieces if len(splits) > step else [splits])]
         raw, solved = (np.concatenate(side, axis=1) for side in zip(*parts, strict=True))
         return Answers(class_responses(raw, responses), solved)
 

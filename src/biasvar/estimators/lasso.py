@@ -12,6 +12,7 @@ from sklearn.model_selection import check_cv
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.lasso_fits import LassoSettings
 from biasvar.engine.lasso_learner import lasso_learner
+from biasvar.engine.lasso_targets import learner_for_targets
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.splitters import from_splitter
 from biasvar.estimators.linear import LinearRegressor
@@ -117,7 +118,7 @@ class ElasticNet(_CoordinateDescent):
         data = self._dataset(X, y, sample_weight, finite=False)
         last = np.atleast_2d(getattr(self, "coef_", ()))
         is_warm = self.warm_start and last.shape == (data.targets.shape[1], self.n_features_in_)
-        learner = lasso_learner(data, alphas, settings, None, data.targets.shape[1])
+        learner = learner_for_targets(data, alphas, settings, None, data.targets.shape[1])
         self._keep(learner.fit_whole(last[None] if is_warm else None), 0)
         return self
 
@@ -129,7 +130,7 @@ class ElasticNet(_CoordinateDescent):
             return None
         try:
             alphas = np.array([model._checked_alpha() for model in models])
-            return lasso_learner(data, alphas, models[0]._settings(), scaling, _USUAL_SPLITS)
+            return learner_for_targets(data, alphas, models[0]._settings(), scaling, _USUAL_SPLITS)
         except ValueError:  # `fit` will say what is wrong.
             return None
 

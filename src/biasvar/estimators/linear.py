@@ -27,7 +27,8 @@ class LinearModel(Estimator):
         coefs = np.array(self.coef_, copy=None, ndmin=2)
         # The kernel checks no bounds, and a user may have set the attributes.
         if coefs.shape[1:] != X.shape[1:]:
-            raise ValueError(f"X has {X.shape[1]} columns, but coef_ has shape {coefs.shape}.")
+            widths = " × ".join(map(str, coefs.shape[1:]))
+            raise ValueError(f"X has {X.shape[1]} columns, but coef_ has {widths}.")
         if labels is not None and len(labels) != max(len(coefs), 2):
             raise ValueError(f"There are {len(labels)} classes, but coef_ has {len(coefs)} rows.")
         levels = np.empty(len(coefs))

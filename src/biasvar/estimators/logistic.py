@@ -20,6 +20,7 @@ from biasvar.inputs import check_choice, check_number
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.logistic.search import SEPARATED, UNFINISHED
 from biasvar.kernels.predictions import PROBABILITIES
+from biasvar.kernels.threads import single_blas_thread
 
 
 class LogisticRegression(LinearClassifier):
@@ -88,6 +89,7 @@ class LogisticRegression(LinearClassifier):
             fixed_weights(self.class_weight, classes),
         )
 
+    @single_blas_thread
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on dense or sparse X. A whole-number weight equals repeating its row."""
         data = self._dataset(X, y, sample_weight, finite=False)
@@ -119,7 +121,7 @@ class LogisticRegression(LinearClassifier):
             )
         else:
             return
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
     @classmethod
     def _learner(

@@ -59,6 +59,8 @@ def _with_stored_zeros(X: Any, columns: np.ndarray) -> Any:
 
 def _mean_curve(curves: Floats, epochs: np.ndarray) -> list[float]:
     """Average the outputs' curves. One that stopped earlier keeps its last value."""
+    if len(curves) == 1:
+        return list(curves[0, : epochs[0]].tolist())
     epochs = epochs.clip(max=curves.shape[1])
     held = np.minimum(np.arange(epochs.max()), epochs[:, None] - 1)
     return list((curves[np.arange(len(curves))[:, None], held].sum(axis=0) / len(curves)).tolist())

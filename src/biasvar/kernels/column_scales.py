@@ -8,8 +8,10 @@ import numpy as np
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, inlined, kernel
 from biasvar.kernels.design import Design, column_at, row_span
+from biasvar.kernels.lanes import window
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.rows import RowSets, rows_of
+from biasvar.kernels.vectors import add_row
 
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -35,27 +37,25 @@ def _measure_set(
 ) -> None:
     rows: Ints = rows_of(sets, index)
     means, squares, stored = np.zeros(X.width), np.zeros(X.width), np.zeros(X.width)
-    total = 0.0
+    total, is_dense = 0.0, X.columns is None
     for row in rows:
         weight = weights[row] if len(weights) else 1.0
         total += weight
         start, stop = row_span(X.starts, X.width, row)
-        values = X.values[start:stop]
-        for place in range(len(values)):
-            column = column_at(X.columns, start, place)
-            means[column] += weight * values[place]
-            stored[column] += weight
+        add_row(window(X.values, start, stop), X.columns, start, weight, means)
+        for place in range(0 if is_dense else stop - start):
+            stored[column_at(X.columns, start, place)] += weight
     for column in range(X.width):
         means[column] /= total
     for row in rows:
         weight = weights[row] if len(weights) else 1.0
         start, stop = row_span(X.starts, X.width, row)
-        values = X.values[start:stop]
+        values = window(X.values, start, stop)
         for place in range(len(values)):
             column = column_at(X.columns, start, place)
             squares[column] += weight * (values[place] - means[column]) ** 2
     for column in range(X.width):
-        mean, unstored = means[column], total - stored[column]
+        mean, unstored = means[column], 0.0 if is_dense else total - stored[column]
         spread = math.sqrt((squares[column] + unstored * mean * mean) / total)
         # Centring a column with unstored zeros would make every row dense.
         centres[index, column] = mean if unstored <= 0.0 else 0.0

@@ -113,8 +113,9 @@ def _predict_part(
     for first in range(start, stop, step):
         count = min(step, stop - first)
         _start_from(levels, count, scores)
+        lowest = 0 if X.layout == _BY_COLUMN else first
         for i in range(len(numbers)):
-            numbers[i] = i if X.layout == _BY_COLUMN else first + i
+            numbers[i] = lowest + i
         if X.layout == _BY_ROW:
             multiply_rows(X.stored, X.stored.columns, numbers[:count], coefs, scores)
         elif X.layout == _BY_COLUMN:
@@ -152,9 +153,14 @@ def _predict(
     return bool(np.isfinite(total))
 
 
+def _unread(X: Any) -> Table:
+    """Return a table that has only a shape, since finding addresses takes time."""
+    return Table(0, int(X.shape[0]), int(X.shape[1]), 0, 0, 0, 0, 0, 0)
+
+
 def _source(X: Any, n_scores: int) -> _Source:
     if not isinstance(X, np.ndarray):
-        return _Source(_BY_ROW, as_design(X), as_table(X), BLOCK_ROWS)
+        return _Source(_BY_ROW, as_design(X), _unread(X), BLOCK_ROWS)
     (n, p), flags = X.shape, X.flags
     if n_scores >= _MIN_PACKED_SCORES or not flags.forc:
         layout, values, width = _PACKED, X[:0], p
@@ -165,7 +171,7 @@ def _source(X: Any, n_scores: int) -> _Source:
         layout, values, width = _BY_ROW, X, p
         block_rows = min(padded(_CACHED_VALUES // p + 1), BLOCK_ROWS)
     stored = Design(frozen(values, X.dtype).reshape(-1), None, None, width)
-    return _Source(layout, stored, as_table(X), block_rows)
+    return _Source(layout, stored, as_table(X) if layout == _PACKED else _unread(X), block_rows)
 
 
 def _seconds(n_rows: int, values_per_row: float, n_scores: int) -> float:
@@ -187,8 +193,9 @@ def predict_rows(
         out = np.empty((1, n), np.int64)
     else:
         out = np.empty((n_scores if kind == SCORES else max(n_scores, 2), n))
-    arguments = _source(X, n_scores), frozen(coefs), frozen(levels), kind, labels, out, n_tasks
-    return out.T, run(_predict, *arguments, seconds=seconds)
+    source = _source(X, n_scores)
+    arguments = source, frozen(coefs), frozen(levels), kind, labels, out, n_tasks
+    return out.T, run(_predict, *arguments, seconds=seconds, uses_blas=source.layout == _PACKED)
 
 
 def linear_predictions(X: Any, coefs: Floats, intercepts: Any) -> Floats:
@@ -224,5 +231,6 @@ def score_sets(X: Design, sets: RowSets, coefs: Floats, levels: Floats) -> Float
     out = np.empty((n_models * n_scores, sets.offsets[-1]))
     per_row = X.width if X.starts is None else 3 * len(X.values) / len(X.starts)
     fits = frozen(coefs.reshape(count, len(out), -1)), frozen(levels.reshape(count, -1))
-    run(_score_sets, X, sets, *fits, out, seconds=_seconds(out.shape[1], per_row, len(out)))
+    seconds = _seconds(out.shape[1], per_row, len(out))
+    run(_score_sets, X, sets, *fits, out, seconds=seconds, uses_blas=False)
     return out.reshape(n_models, n_scores, -1).swapaxes(1, 2)

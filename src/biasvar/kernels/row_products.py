@@ -10,7 +10,10 @@ from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import inlined, uncounted
 from biasvar.kernels.design import Design, dot, row_span
 from biasvar.kernels.lanes import LANES, lane_sums, load, load_some, store, window, zero_lanes
+from biasvar.kernels.memory import prefetch
 from biasvar.kernels.vectors import add_row
+
+_LONG_ROW = 512
 
 
 @inlined
@@ -19,6 +22,17 @@ def _four_starts(X: Design, rows: Ints, first: int) -> tuple[int, int, int, int]
     last, width = len(rows) - 1, X.width
     b, c, d = min(first + 1, last), min(first + 2, last), min(first + 3, last)
     return rows[first] * width, rows[b] * width, rows[c] * width, rows[d] * width
+
+
+@inlined
+def _next_block(X: Design, rows: Ints, n_vectors: int) -> tuple[int, int]:
+    """Return where the next block should begin, and how many of its values to fetch per column.
+
+    `multiply_rows` prefetches its first half and `combine_rows` its second, since several vectors
+    leave memory idle for long. Scattered rows cannot be foreseen, and long ones would not fit.
+    """
+    is_run = 0 <= rows[-1] - rows[0] < 2 * len(rows)
+    return (rows[-1] + 1) * X.width, 2 * (is_run and n_vectors > 1 and X.width <= _LONG_ROW)
 
 
 @inlined
@@ -47,10 +61,12 @@ def _multiply_dense(
     """Fill row k of `out`, and with `is_pair` the next too, from the same loads of X."""
     zero, whole, rest = zero_lanes(), X.width - X.width % LANES, X.width % LANES
     own, other = k * vectors.shape[1], (k + is_pair) * vectors.shape[1]
+    following, pace = _next_block(X, rows, len(vectors))
     for first in range(0, len(rows), LANES):
-        starts = _four_starts(X, rows, first)
+        starts, ahead = _four_starts(X, rows, first), following + pace * first * X.width // LANES
         sums = other_sums = (zero, zero, zero, zero)
         for place in range(0, whole, LANES):
+            prefetch(X.values, ahead + pace * place)
             four = _load_four(X.values, starts, place, zero)
             sums = _add_products(sums, four, load(vectors, own + place, zero))
             other_sums = _add_products(other_sums, four, load(vectors, other + place, zero))
@@ -91,8 +107,10 @@ def combine_rows(
     """
     if columns is None:
         zero, whole, rest = zero_lanes(), length - length % LANES, length % LANES
+        following, pace = _next_block(X, rows, len(out)) if length == X.width else (0, 0)
         for first in range(0, len(rows), LANES):
             starts, left = _four_starts(X, rows, first), len(rows) - first
+            ahead = following + pace * (len(rows) + first) * X.width // LANES
             ends = _load_ends(X.values, starts, whole, rest)
             for k in range(len(out)):
                 own, place = k * out.shape[1], k * factors.shape[1] + first
@@ -100,6 +118,7 @@ def combine_rows(
                 c = load(factors, place + 2, 0.0) if left > 2 else 0.0
                 d = load(factors, place + 3, 0.0) if left > 3 else 0.0
                 for place in range(0, whole, LANES):
+                    prefetch(X.values, ahead + pace * place)
                     four = _load_four(X.values, starts, place, zero)
                     part = a * four[0] + b * four[1] + c * four[2] + d * four[3]
                     store(out, own + place, load(out, own + place, zero) + part)

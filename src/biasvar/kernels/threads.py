@@ -148,10 +148,13 @@ def _call_watched(kernel: Callable[..., Result], size: int, args: tuple[Any, ...
     return outcome.result()
 
 
-def run(kernel: Callable[..., Result], *args: Any, seconds: float) -> Result:
+def run(
+    kernel: Callable[..., Result], *args: Any, seconds: float, uses_blas: bool = True
+) -> Result:
     """Call `kernel(team, *args)`. `seconds` is a rough guess at its time on one thread."""
     if seconds < PARALLEL_SECONDS:
-        return _call(kernel, SOLO, args)
+        # Limiting BLAS takes longer than a small kernel does.
+        return _call(kernel, SOLO, args) if uses_blas else kernel(SOLO, *args)
     size = available_threads()
     if seconds > WATCHED_SECONDS and threading.current_thread() is threading.main_thread():
         return _call_watched(kernel, size, args)

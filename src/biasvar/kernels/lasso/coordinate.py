@@ -150,9 +150,8 @@ def _newton_step(problem: Quadratic, size: int) -> bool:
             step[i] = slope[members[i]]
         _solve_lower(factor, count, step)
         for i in range(count - 1, -1, -1):
-            step[i] = (step[i] - inner(factor[i, i + 1 : count], step[i + 1 : count])) / factor[
-                i, i
-            ]
+            known = inner(factor[i, i + 1 : count], step[i + 1 : count])
+            step[i] = (step[i] - known) / factor[i, i]
         length, blocker = 1.0, -1
         for i in range(count):
             j = members[i]

@@ -25,7 +25,7 @@ from biasvar.kernels.lasso.working_set import (
     scan,
     shift_residuals,
 )
-from biasvar.kernels.parallel import Team, for_each, stopped
+from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.rows import RowSets, rows_of
 from biasvar.kernels.vectors import inner, set_scaled
 
@@ -48,14 +48,14 @@ def _squared_error(problem: Regression) -> float:
 
 
 @uncounted
-def _restart(problem: Regression, centred: Floats, start: Floats) -> None:
+def _restart(team: Team, problem: Regression, centred: Floats, start: Floats) -> None:
     for j in range(len(start)):
         problem.coef[j], problem.members[j] = 0.0, j
         start[j] = start[j] if problem.norms[j] else 0.0
     set_scaled(problem.residuals, 1.0, centred)
     shift_residuals(problem, problem.members, start)
     reset_members(problem)
-    scan(problem)
+    scan(team, problem)
 
 
 @helper
@@ -80,13 +80,13 @@ def _follow_path(
     for row in rows:
         centred[row] = problem.weights[row] * (y[row] - mean)
         spread += data.weights[row] * (y[row] - mean) * (y[row] - mean) if centred[row] else 0.0
-    measure(problem, total, data.has_intercept)
+    measure(team, problem, total, data.has_intercept)
     for j in range(p):
         scales[j] = math.sqrt(problem.norms[j] / total) if data.is_scaled else 1.0
     for place in range(len(path.alphas)):
         result = out.coefs[index, place, target]
         if place == 0 or not path.is_followed:
-            _restart(problem, centred, result)
+            _restart(team, problem, centred, result)
         set_penalties(path, place, total, scales, problem.l1, problem.l2)
         enough, used = first_enough(path, spread), 0
         while True:
@@ -110,4 +110,5 @@ def _follow_path(
 def fit_from_columns(team: Team, data: WideData, sets: RowSets, path: Path, out: PathFits) -> None:
     """Fit each target on each set of rows."""
     count = len(sets.starts) * out.coefs.shape[2]
-    for_each(team, _follow_path, count, (team, data, sets, path, out))
+    within = team if count == 1 else alone(team)
+    for_each(team, _follow_path, count, (within, data, sets, path, out))

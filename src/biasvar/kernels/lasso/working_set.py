@@ -23,7 +23,7 @@ from biasvar.kernels.lasso.coordinate import (
     minimise,
     new_quadratic,
 )
-from biasvar.kernels.parallel import Team, stopped
+from biasvar.kernels.parallel import Team, for_each, stopped
 from biasvar.kernels.vectors import add_scaled
 
 # Columns whose pull is this share of their threshold join early, which saves scans.
@@ -32,6 +32,7 @@ _MIN_NEWCOMERS = 32
 # Columns in a Gram matrix: always, and at most.
 _SMALL_GRAM, _MAX_GRAM = 200, 1528
 _MAX_PLAIN_SWEEPS = 300
+_PART_VALUES, _MAX_PARTS = 2**17, 16
 
 
 class Regression(NamedTuple):
@@ -114,11 +115,22 @@ def _add_weighted(problem: Regression, j: int, factor: float, target: Floats) ->
             other[row] -= factor * (weights[row] * values[place]) * chances[row]
 
 
+@inlined
+def _count_parts(problem: Regression) -> int:
+    """Return how many tasks a pass over the columns is worth."""
+    return min(1 + len(problem.XT.values) // _PART_VALUES, _MAX_PARTS)
+
+
+@inlined
+def _part(problem: Regression, part: int) -> range:
+    size, count = len(problem.coef), _count_parts(problem)
+    return range(part * size // count, (part + 1) * size // count)
+
+
 @uncounted
-def measure(problem: Regression, total_weight: float, is_centred: bool) -> None:
-    """Find the means and norms, after `weights` has changed."""
+def _measure_part(part: int, problem: Regression, total_weight: float, is_centred: bool) -> None:
     XT = problem.XT
-    for j in range(len(problem.coef)):
+    for j in _part(problem, part):
         mean = _product(problem, j, problem.weights) / total_weight if is_centred else 0.0
         start, stop, score = _locate(problem, j)
         values, weights = XT.values[start:stop], problem.weights[score * XT.width :]
@@ -137,10 +149,21 @@ def measure(problem: Regression, total_weight: float, is_centred: bool) -> None:
 
 
 @uncounted
-def scan(problem: Regression) -> None:
-    """Find every column's pull."""
-    for j in range(len(problem.coef)):
+def measure(team: Team, problem: Regression, total_weight: float, is_centred: bool) -> None:
+    """Find the means and norms, after `weights` has changed."""
+    for_each(team, _measure_part, _count_parts(problem), (problem, total_weight, is_centred))
+
+
+@uncounted
+def _scan_part(part: int, problem: Regression) -> None:
+    for j in _part(problem, part):
         problem.pull[j] = _product(problem, j, problem.residuals) if problem.norms[j] else 0.0
+
+
+@uncounted
+def scan(team: Team, problem: Regression) -> None:
+    """Find every column's pull."""
+    for_each(team, _scan_part, _count_parts(problem), (problem,))
 
 
 @uncounted
@@ -289,7 +312,7 @@ def descend(
         else:
             sweeps, ending = _descend_on_residuals(team, problem, total_weight, bar, limit - used)
         used += sweeps
-        scan(problem)
+        scan(team, problem)
         if ending == UNFINISHED and (used >= max_sweeps or stopped(team)):
             break
         is_settled = ending != UNFINISHED and not (ending == CLOSE and is_rough)

@@ -1,7 +1,9 @@
 """The losses of a block of rows. `scores` is scores × rows, so that each loop vectorises."""
 
-from biasvar.kernels.arrays import Floats
-from biasvar.kernels.compiling import uncounted
+import numpy as np
+
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.compiling import kernel, uncounted
 from biasvar.kernels.elementary import log_above_one
 from biasvar.kernels.losses import log_loss_terms, softmax_numerators
 
@@ -42,3 +44,14 @@ def multinomial_losses(weights: Floats, codes: Floats, scores: Floats, bends: Fl
             own[i] = weights[i] * tops[i] * (-sums[i] if codes[i] == k else shares[i])
             shares[i] *= tops[i]
     return total
+
+
+@kernel
+def binary_steps(codes: Ints, scores: Floats, spreads: Floats) -> tuple[Floats, Floats]:
+    """Return each row's leverage, and the Newton step of its one score if it is left out."""
+    leverages, steps = np.empty(len(codes)), np.empty((len(codes), 1))
+    for i in range(len(codes)):
+        _, slope, bend = log_loss_terms(float(codes[i]), scores[i, 0])
+        leverages[i] = spreads[i, 0, 0] * bend
+        steps[i, 0] = spreads[i, 0, 0] * slope / (1.0 - leverages[i])
+    return leverages, steps

@@ -21,7 +21,7 @@ from biasvar.kernels.table import Table
 from biasvar.kernels.vectors import add_row, add_scaled, set_scaled
 
 # A block's rows are read for the scores and again for the gradient, so they should stay in cache.
-_BLOCK_VALUES, _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 3072, 16, 128
+_BLOCK_VALUES, _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 2048, 8, 128
 _SPARSE_BLOCK_ROWS = 256
 _MAX_CHUNKS = 8
 

@@ -1,8 +1,8 @@
 """Logistic regression with an L2 penalty or none.
 
 Each round measures the curvature, and then takes L-BFGS steps that start from it, for about as
-long as measuring it took. The curvature is the Hessian, so that the columns' units and
-correlations do not matter, or its diagonal for as long as the Hessian is not worth its cost.
+long as measuring it took. The curvature is the Hessian, or a cheaper form for as long as the
+Hessian is not worth its cost.
 """
 
 import math
@@ -12,15 +12,20 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.compiling import helper, kernel, uncounted
-from biasvar.kernels.design import column_at, row_span
+from biasvar.kernels.logistic.curvature import (
+    MIN_PIVOT,
+    divide,
+    factorise,
+    fill_diagonal,
+    fill_shared_gram,
+    sample_hessian,
+)
 from biasvar.kernels.logistic.likelihood import (
     Labelled,
     Point,
     Sample,
     evaluate,
     expand,
-    fill_hessian,
-    row_weight,
 )
 from biasvar.kernels.logistic.search import (
     AMBIGUOUS,
@@ -38,18 +43,13 @@ from biasvar.kernels.logistic.search import (
     line_search,
     new_search,
 )
-from biasvar.kernels.native import fortran
 from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.rows import RowSets, rows_of
 from biasvar.kernels.vectors import add_scaled, inner, set_scaled
 
 _MEMORY = 10
-_DAMPING = 1e-12
 _FAST_DRIFT = 20.0
-# Rows per parameter that give a Hessian good enough for a rough fit.
-_ROUGH_ROWS = 100
-# With a smaller share of a column left unexplained by the others, a start could outlast the fit.
-_MIN_PIVOT = 1e-8
+_SAMPLED_ROUNDS = 3
 
 
 class Anchor(NamedTuple):
@@ -64,83 +64,9 @@ class Anchor(NamedTuple):
     hessians: Floats
 
 
-@helper
-def _factorise(data: Labelled, l2: Floats, hessian: Floats, anchor: Anchor) -> float:
-    """Add the penalty and factorise in place. Return the least pivot, as a share of its terms."""
-    size, width = len(hessian), data.X.width + 1
-    diagonal, info = np.empty(size), np.empty(1, np.int32)
-    for j in range(size):
-        diagonal[j] = hessian[j, j] + l2[j] if hessian[j, j] + l2[j] > 0.0 else 1.0
-    if data.n_scores > 1:
-        diagonal[width - 1] *= 2.0  # Shifting all intercepts alike changes nothing: this pins one.
-    damping = _DAMPING
-    while damping < 1e3:
-        for i in range(size):
-            # An undamped intercept takes all of a constant column's part.
-            is_spared = i % width == width - 1 and damping == _DAMPING
-            hessian[i, i] = diagonal[i] * (1.0 if is_spared else 1.0 + damping)
-            for j in range(i if damping > _DAMPING else 0):
-                hessian[i, j] = hessian[j, i]
-        fortran("dpotrf", ("U", size, hessian, size, info))
-        if info[0] == 0:
-            break
-        damping *= 100.0
-    least = 1.0 if damping == _DAMPING else 0.0
-    for j in range(size):
-        if data.bias or j % width < width - 1:
-            scale = max(diagonal[j], anchor.hessians[-1, j, j] if len(anchor.sums) else 0.0)
-            is_free = l2[j] == 0.0 and diagonal[j] == 1.0
-            least = min(least, 0.0 if is_free else hessian[j, j] * hessian[j, j] / scale)
-    return least
-
-
-@uncounted
-def _fill_diagonal(data: Labelled, search: Search, means: Floats, diagonal: Floats) -> None:
-    """Write the columns' means and the curvature around them, as an average over the scores."""
-    X, total = data.X, 1e-300
-    for j in range(X.width):
-        means[j] = diagonal[j] = 0.0
-    for row in search.sample.rows:
-        bend = 0.0
-        for k in range(data.n_scores):
-            value = search.point.bends[row, k]
-            bend += value if data.n_scores == 1 else value * (1.0 - value) / (data.n_scores - 1)
-        bend *= row_weight(data, search.sample, row)
-        total += bend
-        start, stop = row_span(X.starts, X.width, row)
-        values = X.values[start:stop]
-        for place in range(len(values)):
-            column = column_at(X.columns, start, place)
-            means[column] += bend * values[place]
-            diagonal[column] += bend * values[place] * values[place]
-    for j in range(X.width):
-        means[j] *= data.bias / total
-        spread = max(diagonal[j] - total * means[j] * means[j], _MIN_PIVOT * diagonal[j])
-        diagonal[j] = spread + search.l2[j] if spread + search.l2[j] > 0.0 else 1.0
-    diagonal[X.width] = total
-
-
-@uncounted
-def _divide(curvature: Floats, is_hessian: bool, vector: Floats) -> None:
-    """Multiply by the inverse of a factorised Hessian, or of a diagonal and its means."""
-    size, p = len(vector), curvature.shape[1] - 1
-    if is_hessian:
-        fortran("dtrsv", ("U", "T", "N", size, curvature, size, vector, 1))
-        fortran("dtrsv", ("U", "N", "N", size, curvature, size, vector, 1))
-        return
-    means, diagonal = curvature[0], curvature[1]
-    for first in range(0, size, p + 1):
-        part = vector[first : first + p + 1]
-        level, shift = part[p], 0.0
-        for j in range(p):
-            part[j] = (part[j] - means[j] * level) / diagonal[j]
-            shift += means[j] * part[j]
-        part[p] = level / diagonal[p] - shift
-
-
 @uncounted
 def _find_direction(
-    search: Search, curvature: Floats, is_hessian: bool, gradient: Floats, past: Floats, count: int
+    search: Search, curvature: Floats, is_factor: bool, gradient: Floats, past: Floats, count: int
 ) -> None:
     """The two loops of L-BFGS. Rows of `past` are steps and gradient changes in turn, then room."""
     direction, size, shares = search.direction, len(search.theta), past[2 * _MEMORY]
@@ -151,11 +77,11 @@ def _find_direction(
         step, change = past[2 * slot], past[2 * slot + 1]
         shares[slot] = inner(direction, step) / step[size]
         add_scaled(direction, -shares[slot], change)
-    _divide(curvature, is_hessian, direction)
+    divide(curvature, is_factor, direction)
     if count:
         slot = (count - 1) % _MEMORY
         set_scaled(search.trial, 1.0, past[2 * slot + 1])
-        _divide(curvature, is_hessian, search.trial)
+        divide(curvature, is_factor, search.trial)
         scale = past[2 * slot, size] / inner(search.trial, past[2 * slot + 1])
         set_scaled(direction, scale, direction)
     for age in range(oldest, count):
@@ -188,58 +114,52 @@ def _leave_out_part(anchor: Anchor, index: int, search: Search, hessian: Floats)
 
 
 @helper
-def _sample_hessian(team: Team, data: Labelled, search: Search, stride: int, out: Floats) -> None:
-    """Estimate the Hessian from every `stride`-th row."""
-    rows, weights, class_weights = search.sample
-    chosen = np.empty(len(rows) // stride if stride > 1 else 0, np.int64)
-    for i in range(len(chosen)):
-        chosen[i] = rows[i * stride]
-    sample = Sample(rows if stride == 1 else chosen, weights, class_weights)
-    fill_hessian(team, data, sample, search.point.bends, out)
-    for i in range(len(out)):
-        set_scaled(out[i], float(stride), out[i])
-
-
-@helper
 def _fit(
     index: int, team: Team, data: Labelled, fits: Fits, schedule: Schedule, anchor: Anchor
 ) -> None:
     search = new_search(data, fits, index)
     sample, point, size = search.sample, search.point, len(search.theta)
     past, gradient = np.zeros((2 * _MEMORY + 1, size + _MEMORY)), np.empty(size)
-    curvature = np.empty((2, data.X.width + 1))
-    first, is_separated, ending = 0.0, False, UNFINISHED
+    width, has_gram = data.X.width + 1, schedule.gram_stride > 0
+    curvature, whole = np.empty((width if has_gram else 2, width)), np.empty((0, 0))
+    first, is_separated, ending, count = 0.0, False, UNFINISHED, 0
     for number in range(schedule.max_rounds):
-        fits.rounds[index], is_hessian = number + 1, number >= schedule.diagonal_rounds
+        fits.rounds[index], is_hessian = number + 1, number >= schedule.cheap_rounds
         is_anchored = number == 0 and len(anchor.sums) > 0
-        if number == schedule.diagonal_rounds:
+        if number == schedule.cheap_rounds:
             curvature = np.empty((size, size))
         if number == 0 and not is_anchored:
             evaluate(team, data, sample, search.theta, point)
         if is_anchored:
+            whole = anchor.hessians[-1]
             _leave_out_part(anchor, index, search, curvature)
         elif is_hessian:
-            stride = len(sample.rows) // (_ROUGH_ROWS * size) if schedule.is_rough else 1
-            _sample_hessian(team, data, search, 1 if number else max(stride, 1), curvature)
+            stride = schedule.stride if number < schedule.cheap_rounds + _SAMPLED_ROUNDS else 1
+            sample_hessian(team, data, sample, point.bends, stride, curvature)
+        elif has_gram:
+            fill_shared_gram(team, data, search, schedule.gram_stride, curvature)
         else:
-            _fill_diagonal(data, search, curvature[0], curvature[1])
+            fill_diagonal(team, data, search, curvature)
         if is_hessian:
-            pivot = _factorise(data, search.l2, curvature, anchor)
-            if schedule.is_guarded and number == 0 and not pivot > _MIN_PIVOT:
+            pivot = factorise(data, search.l2, curvature, whole)
+            if schedule.is_guarded and number == 0 and not pivot > MIN_PIVOT:
                 ending = AMBIGUOUS
                 break
             copy_bends(sample.rows, point.bends, search.old_bends)
-        _remember(search, 0.0, gradient, past[0], past[1])
-        opening, previous, count = 0.0, 0.0, 0
-        for step in range(schedule.steps + 1):
-            _find_direction(search, curvature, is_hessian, gradient, past, count)
+        if is_hessian or count == 0:  # Past steps still know more than a cheap curvature does.
+            _remember(search, 0.0, gradient, past[0], past[1])
+            count = 0
+        opening, previous = 0.0, 0.0
+        steps = schedule.steps if is_hessian else schedule.cheap_steps
+        for step in range(steps + 1):
+            _find_direction(search, curvature, is_hessian or has_gram, gradient, past, count)
             promise = -inner(gradient, search.direction)
             decrement = math.sqrt(abs(promise) / search.total_weight)
             first, opening = first or decrement, opening or decrement
             # The step in hand will be taken too. Near a common start, its gain is predictable.
             rate = min(max(decrement / previous, 0.05), 1.0) if is_anchored and step else 1.0
             is_small = rate * decrement <= schedule.tol * min(first, 1.0)
-            is_last, previous = step == schedule.steps, decrement
+            is_last, previous = step == steps, decrement
             needs_proof = is_hessian and not schedule.is_rough
             is_done = decrement <= NEGLIGIBLE or (is_small and not needs_proof)
             if needs_proof and step and (is_small or is_last):
@@ -258,6 +178,7 @@ def _fit(
             length = line_search(team, data, search, promise)
             if length == 0.0:
                 evaluate(team, data, sample, search.theta, point)
+                count = 0
                 break
             slot = 2 * (count % _MEMORY)
             is_convex = _remember(search, length, gradient, past[slot], past[slot + 1])

@@ -90,12 +90,12 @@ def _working_set_direction(
 ) -> int:
     problem = new_regression(XT, data.X.width + 1, data.n_scores, False)
     _weigh_rows(data, search, problem)
-    measure(problem, 0.0, False)
+    measure(team, problem, 0.0, False)
     for j in range(len(search.theta)):
         problem.coef[j] = search.theta[j] if problem.norms[j] else 0.0
         problem.l1[j], problem.l2[j] = search.l1[j], search.l2[j]
     reset_members(problem)
-    scan(problem)
+    scan(team, problem)
     ending = descend(team, problem, 0.0, enough, sweeps)[1]
     for j in range(len(search.theta)):
         search.direction[j] = problem.coef[j] - search.theta[j]

@@ -39,12 +39,15 @@ class Fits(NamedTuple):
 
 
 class Schedule(NamedTuple):
-    """When to stop. `diagonal_rounds`, `steps` and `is_rough` are for smooth penalties alone."""
+    """When to stop. The fields from `cheap_rounds` to `is_rough` are for smooth penalties alone."""
 
     tol: float
     max_rounds: int
-    diagonal_rounds: int  # Rounds before the first Hessian.
-    steps: int  # In each round.
+    cheap_rounds: int  # Rounds before the first Hessian.
+    cheap_steps: int  # In each of those.
+    gram_stride: int  # They use one Gram matrix of every such row for all scores; 0 for a diagonal.
+    steps: int  # In each later round.
+    stride: int  # The first few Hessians are estimated from every such row.
     is_rough: bool  # Whether the result is only a start for other fits, and needs no proof.
     is_guarded: bool  # Whether to end as AMBIGUOUS when the start might show in the result.
 
