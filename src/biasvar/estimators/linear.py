@@ -9,7 +9,10 @@ from sklearn.exceptions import NotFittedError
 from biasvar.estimators.base import Estimator
 from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.linear import predict_sets
 from biasvar.kernels.predictions import LABELS, SCORES, predict_rows
+from biasvar.kernels.rows import row_sets
+from biasvar.kernels.table import RemoteTable
 
 
 class LinearModel(Estimator):
@@ -33,6 +36,9 @@ class LinearModel(Estimator):
             raise ValueError(f"There are {len(labels)} classes, but coef_ has {len(coefs)} rows.")
         levels = np.empty(len(coefs))
         levels[:] = self.intercept_
+        if isinstance(X, RemoteTable):  # Only regressors read one, and its workers check it.
+            rows = row_sets(np.arange(X.n_rows), [0], [X.n_rows])
+            return predict_sets(X, rows, np.zeros((1, X.n_columns)), coefs[None], levels[None]).T
         outputs, is_finite = predict_rows(X, coefs, levels, kind, labels)
         if not is_finite:
             check_finite("X", X)
