@@ -179,6 +179,13 @@ def test_many_targets_equal_scikit_learn(shape, convert):
         assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-7)
 
 
+def test_many_targets_on_a_dask_array():
+    X, y = draw(90, 4, targets=(60,))
+    chunked = pytest.importorskip("dask.array").from_array(X + 5, chunks=(40, 4))
+    expected = linear_model.Ridge().fit(X + 5, y)
+    assert_allclose(bv.Ridge().fit(chunked, y).predict(chunked), expected.predict(X + 5), atol=1e-9)
+
+
 @pytest.mark.parametrize("shape", [(150, 150), (150, 135), (150, 110)])
 @pytest.mark.parametrize("count", [2, 12])
 def test_nearly_square_leave_one_out_needs_few_refits(shape, count):
