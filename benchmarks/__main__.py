@@ -25,6 +25,7 @@ PACKAGES = (
 RACES = "| job | case | biasvar | speed-up | target |\n|---|---|---|---|---|"
 FIGURES = "| what | case | measured | limit |\n|---|---|---|---|"
 MISSED = "**missed**"
+MEAN_TARGET = 10
 
 
 def measure(arguments):
@@ -87,44 +88,62 @@ def speed_ups(cells, peer=""):
     return [float(ratio.replace(",", "")) for ratio in found]
 
 
+def against_scikit_learn(rows):
+    return [ratio for cells in rows for ratio in speed_ups(cells, "scikit-learn,")]
+
+
+def fresh_summary(sections):
+    """Return the geometric means of the fresh cases, in words."""
+    rows = [cells for name, own in sections.items() if "fresh" in name for cells in own.values()]
+    ratios = against_scikit_learn(rows)
+    resampled = against_scikit_learn(c for c in rows if c[-1].startswith("2x scikit-learn"))
+    if not resampled:
+        return "None were measured."
+    mean = geometric_mean(ratios)
+    return (
+        f"Over the {len(ratios)} cases that scikit-learn can run, the geometric mean is {mean:.1f}x "
+        f"scikit-learn. The target is {MEAN_TARGET}x{f', and is {MISSED}' * (mean < MEAN_TARGET)}. "
+        "That counts single fits, predictions, metrics and the `refit` route too. Over the "
+        f"{len(resampled)} resampling jobs on biasvar's own models it is "
+        f"{geometric_mean(resampled):.1f}x."
+    )
+
+
 def summary(sections, machine):
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES.split())
-    parts = [
+    rows = [cells for own in sections.values() for cells in own.values()]
+    lost = [cells for cells in rows if MISSED in cells[-1] or min(speed_ups(cells), default=1) < 1]
+    return [
         "## Machine",
         f"{machine['cpu']['brand_raw']}, {machine['cpu']['count']} cores, {platform.system()}, "
         f"Python {platform.python_version()}. {versions}.",
+        "## Fresh cases, in sum",
+        fresh_summary(sections),
+        "## Cases that we lose, and targets missed",
+        tables(lost) or "None.",
     ]
-    fresh = sections.get("fresh cases", {}).values()
-    if ratios := [ratio for cells in fresh for ratio in speed_ups(cells, "scikit-learn,")]:
-        mean = geometric_mean(ratios)
-        own = (cells for cells in fresh if cells[-1].startswith("2x scikit-learn"))
-        resampled = [ratio for cells in own for ratio in speed_ups(cells, "scikit-learn,")]
-        parts += [
-            "## Fresh cases, in sum",
-            f"Over {len(ratios)} cases, the geometric mean is {mean:.1f}x scikit-learn. The target "
-            f"is 10x{f', and is {MISSED}' * (mean < 10)}. That counts single fits, predictions and "
-            f"the `refit` route too. Over the {len(resampled)} resampling jobs on biasvar's own "
-            f"models it is {geometric_mean(resampled or [1]):.1f}x.",
-        ]
-    rows = [cells for own in sections.values() for cells in own.values()]
-    lost = [cells for cells in rows if MISSED in cells[-1] or min(speed_ups(cells), default=1) < 1]
-    return [*parts, "## Cases that we lose, and targets missed", tables(lost) or "None."]
+
+
+def section_of(path):
+    return Path(path).stem.removeprefix("test_").replace("_", " ")
 
 
 def main(arguments):
     results, status = measure(arguments)
     introduction, _, generated = PAGE.read_text().partition(MARK)
     sections = read_rows(generated) if arguments else {}
+    if all(argument.endswith(".py") for argument in arguments):
+        for path in arguments:  # A whole file may have drawn other cases than last time.
+            sections.pop(section_of(path), None)
     for entry in results["benchmarks"]:
         if info := entry["extra_info"]:
-            title = Path(entry["fullname"].split("::")[0]).stem.removeprefix("test_")
-            cells = row(info, entry["stats"]["min"])
-            sections.setdefault(title.replace("_", " "), {})[tuple(cells[:2])] = cells
+            cells, title = row(info, entry["stats"]["min"]), entry["fullname"].split("::")[0]
+            sections.setdefault(section_of(title), {})[tuple(cells[:2])] = cells
     parts = [introduction + MARK, *summary(sections, results["machine_info"])]
     for title, rows in sorted(sections.items()):
         parts += [f"## Results: {title}", tables(rows.values())]
     PAGE.write_text("\n\n".join(parts) + "\n")
-    return status
+    return status or int(MISSED in fresh_summary(sections))
 
 
 if __name__ == "__main__":
