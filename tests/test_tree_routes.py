@@ -167,6 +167,33 @@ def test_a_scaler_in_front_sees_a_frame_as_a_pipeline_does():
     np.testing.assert_allclose(ours.predictions, refitted.predictions, rtol=1e-12)
 
 
+@pytest.mark.parametrize("model", [TREE_MODELS[i] for i in (0, 3, 5, 6, 10)], ids=repr)
+@pytest.mark.parametrize("twist", ["none", "near ties", "crowded", "float32", "float16"])
+def test_a_scaler_is_skipped_only_where_it_changes_nothing(model, twist):
+    data = make_data(model, missing=twist != "float32")
+    X = (10 * data.X).round() * 0.1
+    if twist == "near ties":  # Centring merges these.
+        X[:, 2] = np.where(X[:, 2], 1e-20, 0.0) + 100 * (X[:, 3] > 1)
+    elif twist == "crowded":
+        X[:, 3] = X[:, 3] * 1e-9 + 1e3 * X[:, 2]
+    data = data.with_features(X.astype(twist) if "float" in twist else X)
+    assert sorted_columns.scaling_changes_nothing(data) == (twist == "none")
+    assert_equals_refits([make_pipeline(StandardScaler(), model)], data, make_pairs(100))
+
+
+@pytest.mark.parametrize("model", [TREE_MODELS[i] for i in (0, 3, 5, 10)], ids=repr)
+@pytest.mark.parametrize("train_size", [1, 22, N_ROWS])
+@pytest.mark.parametrize(("weighted", "n_classes"), [(False, 2), (True, 3)])
+def test_full_trees_on_one_column_need_no_search(
+    model, train_size, weighted, n_classes, monkeypatch
+):
+    data = make_data(model, weighted=weighted, missing=False, n_classes=n_classes)
+    data, pairs = data.with_features((30 * data.X[:, :1]).round()), make_pairs(train_size)
+    assert_equals_refits([model], data, pairs)
+    monkeypatch.setattr(forests, "grow_trees", None)
+    list(Resampler([model], data).outcomes(listed(pairs, N_ROWS), ["predict"]))
+
+
 @pytest.mark.parametrize("settings", [{}, {"max_features": 1}, {"max_bins": 4}])
 def test_thin_bags_give_the_same_forest(settings, monkeypatch):
     model = bv.RandomForestRegressor(19, max_samples=30, oob_score=True, **settings, **SEEDED)

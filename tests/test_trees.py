@@ -334,6 +334,24 @@ def test_values_that_differ_in_their_last_bits_are_told_apart():
         np.testing.assert_array_equal(model.predict(column[:, None]), steps)
 
 
+def test_a_few_values_that_share_their_leading_bits_are_put_in_order():
+    rng = np.random.default_rng(0)
+    steps = rng.integers(4, size=600)
+    column = rng.integers(-99, 99, size=600) * (1 + steps * 2.0**-50)
+    column[::50] = np.nan
+    y = np.unique(column, return_inverse=True)[1] * 1.0
+    model = bv.DecisionTreeRegressor().fit(column[:, None], y)
+    np.testing.assert_array_equal(model.predict(column[:, None]), y)
+    assert model.get_n_leaves() == y.max() + 1
+
+
+@pytest.mark.parametrize("unit", [1, 0.1, 1 / 3, 7e-9])
+def test_a_value_midway_between_two_others_goes_left_in_any_unit(unit):
+    X = np.arange(-99.0, 100)[:, None] * unit
+    model = bv.DecisionTreeRegressor().fit(X[::2], X[::2, 0])
+    np.testing.assert_array_equal(model.predict(X[1::2]), X[:-1:2, 0])
+
+
 def test_both_zeros_are_one_value():
     X = np.tile([0.0, -0.0], 10)[:, None]
     assert bv.DecisionTreeRegressor().fit(X, np.tile([0, 1], 10)).get_n_leaves() == 1

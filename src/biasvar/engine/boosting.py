@@ -179,15 +179,15 @@ class Booster:
                 histograms,
                 settings.shape.limits(set_sizes(train)),
                 own_seeds,
-                np.repeat(baselines, set_sizes(train), axis=0),
+                np.repeat(baselines.T, set_sizes(train), axis=1),
             )
             losses = np.full((count, rounds + 1), np.nan)
-            held_raw = np.repeat(baselines, set_sizes(held), axis=0)
+            held_raw = np.repeat(baselines.T, set_sizes(held), axis=1)
             watch = Watch(as_grid(self.X), self.data.targets, self.weights, held, held_raw, losses)
             trees = empty_trees(count, rounds * self.width, leaves, 1)
             seconds = 2e-9 * rounds * self.width * (cells + leaves * bins.n_bins.sum())
             arguments = (samples, bins, bundles, schedule, watch, trees)
-            is_large, may_stop = cells > SHARED_CELLS * count, len(held_raw) > 0
+            is_large, may_stop = cells > SHARED_CELLS * count, held_raw.size > 0
             for jobs in _shifts(count, rounds + 1, is_large=is_large, may_stop=may_stop):
                 if len(jobs):
                     share = len(jobs) / count

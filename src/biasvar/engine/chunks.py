@@ -11,6 +11,6 @@ def runs(count: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def chunks(count: int, bytes_each: float, least: int = 1) -> Iterator[slice]:
-    """Cut `count` items into runs that fit the memory budget, in multiples of `least`."""
-    return runs(count, least * max(1, int(CHUNK_BYTES // (least * bytes_each))))
+def chunks(count: int, bytes_each: float, least: int = 1, share: float = 1.0) -> Iterator[slice]:
+    """Cut `count` items into runs that fit a share of the budget, in multiples of `least`."""
+    return runs(count, least * max(1, int(share * CHUNK_BYTES // (least * bytes_each))))

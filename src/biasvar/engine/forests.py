@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -27,12 +28,15 @@ from biasvar.kernels.trees.forests import Planting, grow_trees
 from biasvar.kernels.trees.grower import Trees
 from biasvar.kernels.trees.impurity import ENTROPY, GINI, VARIANCE
 from biasvar.kernels.trees.lists import fits_words
+from biasvar.kernels.trees.one_column import grow_steps
 
 # Sorting one column of a node costs about as much as keeping this many in order.
 _NODE_SORT_COST = 2
 # Where a bag is under one row in this many, a few trees at a time get only the rows they drew.
 _THIN_BAG = 64
 _THIN_TREES = 4  # For each thread.
+# Sets whose trees take this share of a chunk are still in cache when they predict.
+_CACHED_SHARE = 0.25
 
 
 class ForestSettings(NamedTuple):
@@ -53,14 +57,6 @@ class Grown(NamedTuple):
     trees: Trees
     gains: Floats  # Trees × columns.
     draws: np.ndarray  # Sets × trees × each set's rows.
-
-
-def _places(samples: Samples) -> np.ndarray:
-    """Return columns × rows: the place of each row in its sorted column."""
-    starts, stops = np.unique(samples.spans, axis=0).T
-    places = np.empty(samples.entries.shape, np.int32)
-    fill_places(samples.entries, np.repeat(starts, stops - starts), places)
-    return places
 
 
 def _drawn_rows(sets: RowSets, draws: np.ndarray) -> tuple[RowSets, np.ndarray]:
@@ -97,25 +93,37 @@ class ForestGrower:
     def _sorts_in_nodes(self, samples: Samples, bag: int) -> bool:
         """Return whether keeping all columns in order would cost more than sorting those tried."""
         settings, n_features, size = self.settings, self.X.shape[1], set_sizes(samples.sets).max()
+        if settings.max_bins or settings.shape.max_features >= n_features:
+            return False
         levels = math.log2(2 * settings.shape.most_leaves(bag))
         sorting = _NODE_SORT_COST * (settings.shape.max_features + 1) * bag * levels
         # A column that is mostly its lowest value costs next to nothing to keep in order.
         lowest, middle = samples.entries[:, [0, samples.spans[0, 1] // 2]].T >> RANK_SHIFT
         keeping = n_features * size + np.count_nonzero(lowest != middle) * bag * levels
-        return (
-            not settings.max_bins
-            and settings.shape.max_features < n_features
-            and bool(sorting < keeping)
-        )
+        return bool(sorting < keeping)
 
     def _sorted(self, sets: RowSets, bag: int, n_trees: int) -> tuple[Samples, np.ndarray]:
         """Return the sets' sorted columns, and their places if nodes are to sort for themselves."""
         samples = sorted_samples(self.data, self.X, self.data.targets, self.weights, sets, n_trees)
-        sorts = self._sorts_in_nodes(samples, bag)
-        return samples, _places(samples) if sorts else np.empty((0, 0), np.int32)
+        n_sorted = len(samples.entries) * self._sorts_in_nodes(samples, bag)
+        places = np.empty((n_sorted, len(samples.X)), np.int32)
+        fill_places(samples.entries, samples.spans, places)
+        return samples, places
 
-    def grow(self, sets: RowSets, seeds: Ints, n_trees: int) -> Iterator[Grown]:
-        """Yield each set's trees in order, a bounded number at a time."""
+    def _is_step_function(self) -> bool:
+        """Return whether each tree gives every value of a lone column a leaf of its own."""
+        is_full = self.settings.shape == Shape(None, None, 1, 1) and not self.settings.max_bins
+        is_count = isinstance(self.settings.shape.min_samples_leaf, Integral)
+        return is_full and is_count and self.X.shape[1] == 1 and not np.isnan(self.X).any()
+
+    def grow(
+        self, sets: RowSets, seeds: Ints, n_trees: int, *, only_predicts: bool = False
+    ) -> Iterator[Grown]:
+        """Yield each set's trees in order, a bounded number at a time.
+
+        With `only_predicts`, the trees may be others that predict the same, and have no gains.
+        """
+        as_steps = only_predicts and self._is_step_function()
         settings, n_features, team = self.settings, self.X.shape[1], threads.available_threads()
         size, bins = int(set_sizes(sets).max()), int(settings.max_bins or 0)
         if not fits_words(max(size, len(self.X)), n_features):
@@ -127,7 +135,7 @@ class ForestGrower:
         leaves, is_thin = settings.shape.most_leaves(min(size, bag)), bag * _THIN_BAG < size
         tree_bytes = node_bytes(leaves, self.width) + 4 * size + 8 * n_features
         set_bytes = n_trees * tree_bytes + 2 * size * n_features
-        for chosen in chunks(len(seeds), set_bytes, team if n_trees < team else 1):
+        for chosen in chunks(len(seeds), set_bytes, team if n_trees < team else 1, _CACHED_SHARE):
             own, own_seeds = select_sets(sets, chosen), frozen(seeds[chosen], np.int64)
             limits = settings.shape.limits(set_sizes(own))
             if is_thin:
@@ -149,7 +157,10 @@ class ForestGrower:
                 trees = empty_trees(len(limits), count, leaves, self.width)
                 gains = np.zeros((trees.roots.size, n_features))
                 seconds = 3e-9 * gains.size * set_sizes(samples.sets).max() * math.log2(2 * leaves)
-                threads.run(grow_trees, samples, planting, trees, gains, seconds=seconds)
+                if as_steps:
+                    threads.run(grow_steps, samples, planting, trees, seconds=seconds / 2)
+                else:
+                    threads.run(grow_trees, samples, planting, trees, gains, seconds=seconds)
                 yield Grown(chosen, numbers, trees, gains, draws)
 
 
@@ -168,7 +179,7 @@ class ForestLearner(EnsembleLearner):
     ) -> Predictions:
         sums = np.zeros((test.offsets[-1], self.grower.width))
         means = np.empty((len(self.sizes), *sums.shape))
-        for grown in self.grower.grow(train, seeds, int(self.sizes.max())):
+        for grown in self.grower.grow(train, seeds, int(self.sizes.max()), only_predicts=True):
             lines = slice(test.offsets[grown.sets.start], test.offsets[grown.sets.stop])
             own, first = select_sets(test, grown.sets), grown.numbers.start
             for stage in self._stages(grown.numbers):

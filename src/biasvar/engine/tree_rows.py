@@ -82,7 +82,7 @@ def empty_trees(groups: int, count: int, leaves: int, width: int) -> Trees:
         "Limit max_leaf_nodes or max_depth, or grow fewer trees.",
     )
     roots = np.arange(groups * count).reshape(groups, count) * leaves
-    nodes, values = np.zeros(roots.size * leaves, NODE), np.zeros((roots.size * leaves, width))
+    nodes, values = np.empty(roots.size * leaves, NODE), np.empty((roots.size * leaves, width))
     return Trees(nodes, values, roots, np.zeros_like(roots))
 
 
@@ -117,7 +117,10 @@ class TreeStore:
     def finish(self) -> Trees:
         """Return the trees. None may be added afterwards."""
         sizes = np.concatenate(self._sizes)[None]
-        return Trees(self._nodes, self._values, sizes.cumsum(1) - sizes, sizes)
+        roots = sizes.cumsum(1) - sizes
+        # A tree has one split fewer than leaves, so its last node is whatever memory held.
+        self._nodes[roots + sizes - 1] = self._nodes[roots]
+        return Trees(self._nodes, self._values, roots, sizes)
 
 
 def as_grid(X: np.ndarray) -> Grid:

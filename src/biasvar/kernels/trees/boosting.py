@@ -13,7 +13,14 @@ from biasvar.kernels.streams import stream
 from biasvar.kernels.trees.bins import Bins
 from biasvar.kernels.trees.bundles import Bundles
 from biasvar.kernels.trees.columns import Samples
-from biasvar.kernels.trees.gradients import Scored, add_round, column_sum, score_block, start_scores
+from biasvar.kernels.trees.gradients import (
+    Scored,
+    add_round,
+    column_sum,
+    score_block,
+    slope_line,
+    start_scores,
+)
 from biasvar.kernels.trees.grower import (
     LEAF,
     N_LEAVES,
@@ -34,7 +41,14 @@ from biasvar.kernels.trees.histograms import (
     tally_shard,
 )
 from biasvar.kernels.trees.prediction import BLOCK_ROWS, Grid
-from biasvar.kernels.trees.words import SUM_BITS, bit_length, scale_below, signed
+from biasvar.kernels.trees.words import (
+    SUM_BITS,
+    as_whole,
+    bit_length,
+    scale_below,
+    signed,
+    unsigned,
+)
 
 # Less work than this, in rows × columns, is not worth waking a second thread.
 _PARALLEL_CELLS = 16_000
@@ -57,7 +71,7 @@ class Schedule(NamedTuple):
     n_histograms: int  # The most that can be in use at once.
     limits: np.ndarray  # For each set, like the seeds.
     seeds: Ints
-    raw: Floats  # Training rows, set after set × outputs: the predictions so far.
+    raw: Floats  # Outputs × training rows, set after set: the predictions so far.
 
 
 class Watch(NamedTuple):
@@ -76,27 +90,26 @@ def _start_shard(
     shard: int, data: Binned, scored: Scored, k: int, slope_scale: float, curvature_scale: float
 ) -> None:
     """Put a shard's rows in the root, with their slopes and curvatures as whole numbers."""
-    n_rows, n_shards = len(data.pairs), len(data.ranges)
+    n_rows, n_shards = len(data.pairs) >> 1, len(data.ranges)
     start, stop = shard * n_rows // n_shards, (shard + 1) * n_rows // n_shards
     data.ranges[shard, 0], data.ranges[shard, 1] = start, stop
-    output = np.uint64(k)
-    for row in range(np.uint64(start), np.uint64(stop)):
+    slopes, curvatures = scored.lines[slope_line(k)], scored.lines[slope_line(k) + 1]
+    for row in range(unsigned(start), unsigned(stop)):
         data.order[0, row] = row
-        data.pairs[row, 0] = int(scored.slopes[row, output] * slope_scale)
-        curvature = int(scored.curvatures[row, output] * curvature_scale + 0.5)
-        data.pairs[row, 1] = curvature << data.count_bits | 1
+        data.pairs[unsigned(2) * row] = as_whole(slopes[row] * slope_scale)
+        data.pairs[unsigned(2) * row + unsigned(1)] = (
+            as_whole(curvatures[row] * curvature_scale) << (data.count_bits & 63) | 1
+        )
 
 
 @uncounted
-def _finish_shard(
-    shard: int, data: Binned, growth: Growth, values: Floats, raw: Floats, k: int
-) -> None:
+def _finish_shard(shard: int, data: Binned, growth: Growth, values: Floats, raw: Floats) -> None:
     """Add a new tree to the raw predictions of a shard's rows."""
     for slot in range(growth.tally[N_LEAVES]):
         value = values[slot, 0]
         rows = data.order[0, data.ranges[shard, 2 * slot] : data.ranges[shard, 2 * slot + 1]]
         for place in range(len(rows)):
-            raw[rows[place], np.uint64(k)] += value
+            raw[rows[place]] += value
 
 
 @uncounted
@@ -169,7 +182,7 @@ def _boost_set(
         samples.sets, group, samples.targets, samples.weights, schedule.raw
     )
     held, held_weight = start_scores(watch.sets, group, watch.targets, watch.weights, watch.raw)
-    n_rows, n_features, n_outputs = len(train.rows), len(bins.codes), train.raw.shape[1]
+    n_rows, n_features, n_outputs = len(train.rows), len(bins.codes), len(train.raw)
     team = team if n_rows * n_features > SHARED_CELLS else alone(team)
 
     cell_starts, first = np.empty(n_features + 1, np.int64), samples.sets.offsets[group]
@@ -185,7 +198,7 @@ def _boost_set(
         bundles.homes[group],
         bundles.bin_of_cell[group],
         cell_starts,
-        np.empty((n_rows, 2), np.int64),
+        np.empty(2 * n_rows, np.int64),
         np.empty((2, n_rows), np.uint32),
         np.empty((team.size, 2 * schedule.n_slots), np.int64),
         np.empty((team.size, 2 * STRIDE * (bundles.counts[group] + 1)), np.int64),
@@ -225,7 +238,7 @@ def _boost_set(
             plant(growth, n_rows, stream(schedule.seeds[group], stage * n_outputs + k))
             rate = -schedule.learning_rate * scale / slope_scale
             _grow(team, data, bins.edges[group], growth, limits, steps, free, rate, values)
-            for_each(team, _finish_shard, team.size, (data, growth, values, train.raw, k))
+            for_each(team, _finish_shard, team.size, (data, growth, values, train.raw[k, first:]))
             trees.sizes[group, stage * n_outputs + k] = tally[N_LEAVES]
 
 

@@ -86,16 +86,19 @@ def rank_entries(X: Floats, first: int, start: int, stop: int, lines: Ints) -> b
 
 
 @kernel
-def fill_places(entries: Ints, starts: Ints, places: np.ndarray) -> None:
-    """Write each entry's place in its span at its row, or 0 if it has the span's lowest value.
-
-    `starts` gives the start of each place's span.
-    """
-    for line in range(len(entries)):
-        for place in range(len(starts)):
-            entry, start = entries[line, place], starts[place]
-            is_higher = entry ^ entries[line, start] > ROW_MASK
-            places[line, start + (entry & ROW_MASK)] = (place - start) * is_higher
+def fill_places(entries: Ints, spans: Ints, places: np.ndarray) -> None:
+    """Write each entry's place in its span at its row, or 0 if it has the span's lowest value."""
+    for line in range(len(places)):
+        done = 0  # Sets may share a span.
+        for span in range(len(spans)):
+            start, stop = spans[span, 0], spans[span, 1]
+            for place in range(unsigned(done), unsigned(stop)):
+                entry = entries[line, place]
+                is_higher = entry ^ entries[line, unsigned(start)] > ROW_MASK
+                places[line, unsigned(start + (entry & ROW_MASK))] = (
+                    signed(place) - start
+                ) * is_higher
+            done = stop
 
 
 @uncounted

@@ -16,7 +16,6 @@ from biasvar.kernels.trees.impurity import (
     WEIGHTS,
     Rounded,
     Targets,
-    round_terms,
     sum_classes,
     sum_outputs,
     upper_weight,
@@ -97,18 +96,16 @@ def search(
     sorting: Sorting,
     leaf: Any,
     limits: Any,
-    weight: float,
-    spread: float,
-    min_weight: float,
+    totals: Rounded,
+    min_share: float,
 ) -> None:
     """Record a leaf's best split, if it has one. Of equal splits, a random column's lowest wins."""
-    totals = round_terms(targets, lists, leaf, weight, spread)
     if limits.max_features < len(lists.features):
         words, stop = lists.spare, draw_runs(lists, sorting, leaf, limits.max_features)
     else:
         words, stop = lists.words[leaf.start + leaf.size :], leaf.stop - leaf.start - leaf.size
     block, row_bits, mask = targets.block, lists.row_bits, (1 << lists.row_bits) - 1
-    allowed = (limits.min_leaf, leaf.count - limits.min_leaf, min_weight / weight * totals.weight)
+    allowed = (limits.min_leaf, leaf.count - limits.min_leaf, min_share * totals.weight)
     displaced, words[stop] = words[stop], _NO_RUN
     carried, seed = (signed(0), 0.0, 0.0), signed(leaf.stream)
     bar, gain, best_luck, cut = 0, -1, -1, -1

@@ -28,10 +28,10 @@ from biasvar.kernels.trees.grower import (
     offer,
     plant,
 )
-from biasvar.kernels.trees.impurity import BLOCK_WORDS, SUM_LINES, Targets, summarise
+from biasvar.kernels.trees.impurity import BLOCK_WORDS, Targets, round_terms, summarise
 from biasvar.kernels.trees.lists import Lists, Sorting, divide, write_runs
 from biasvar.kernels.trees.ordering import LANES
-from biasvar.kernels.trees.words import bit_length, signed
+from biasvar.kernels.trees.words import bit_length, signed, unsigned
 
 
 class Planting(NamedTuple):
@@ -71,9 +71,12 @@ def _grow(
             slot = added if child else kept
             leaf = leaves[slot]
             leaf.gain = NO_SPLIT
-            weight, spread = summarise(targets, lists, leaf, values)
-            if spread > 0.0 and may_split(growth, leaf, limits):
-                search(targets, lists, sorting, leaf, limits, weight, spread, min_weight)
+            value = values[leaf.number]
+            weight, spread = summarise(targets, lists, leaf, value)
+            if spread > 0.0:
+                totals = round_terms(targets, lists, leaf, value, weight, spread)
+                if may_split(growth, leaf, limits):
+                    search(targets, lists, sorting, leaf, limits, totals, min_weight / weight)
             if leaf.gain >= limits.min_gain_share * total_weight:
                 offer(growth, slot, limits)
             else:
@@ -89,28 +92,39 @@ def _grow(
 
 
 @helper
+def merge_repeats(
+    samples: Samples, planting: Planting, group: int, tree: int
+) -> tuple[Ints, Floats]:
+    """Return the count and the weight that a tree gives to each row of its set's span."""
+    first, n_rows = samples.spans[group, 0], samples.spans[group, 1] - samples.spans[group, 0]
+    rows = samples.sets.rows[samples.sets.starts[group] : samples.sets.stops[group]]
+    counts, weights = np.empty(n_rows, np.int64), np.empty(n_rows, np.float64)
+    for row in range(n_rows):
+        counts[row], weights[row] = 0, 0.0
+    for place in range(len(rows)):
+        row, is_bagged = unsigned(rows[place] - first), len(planting.draws) > 0
+        weight = planting.draws[group, tree, place] if is_bagged else samples.weights[rows[place]]
+        counts[row] += weight > 0.0
+        weights[row] += weight
+    return counts, weights
+
+
+@helper
 def _grow_tree(
     task: int, team: Team, samples: Samples, planting: Planting, trees: Trees, gains: Floats
 ) -> None:
     group, tree = task // trees.roots.shape[1], task % trees.roots.shape[1]
     limits, root = planting.limits[group], trees.roots[group, tree]
     first, last = samples.spans[group, 0], samples.spans[group, 1]
-    rows = samples.sets.rows[samples.sets.starts[group] : samples.sets.stops[group]]
     n_rows, n_features, n_outputs = last - first, len(samples.entries), samples.targets.shape[1]
-
-    # Repeats of a row are merged into its count and weight.
-    counts, weights = np.empty(n_rows, np.int64), np.empty(n_rows, np.float64)
-    for row in range(n_rows):
-        counts[row], weights[row] = 0, 0.0
+    counts, weights = merge_repeats(samples, planting, group, tree)
     count, size, total_weight = 0, 0, 0.0
-    for place in range(len(rows)):
-        row, is_bagged = rows[place] - first, len(planting.draws) > 0
-        weight = planting.draws[group, tree, place] if is_bagged else samples.weights[rows[place]]
-        size += (weight > 0.0) & (counts[row] == 0)
-        count += weight > 0.0
-        counts[row] += weight > 0.0
-        weights[row] += weight
-        total_weight += weight
+    for row in range(n_rows):
+        count, size, total_weight = (
+            count + counts[row],
+            size + (counts[row] > 0),
+            total_weight + weights[row],
+        )
 
     features, n_runs = np.empty(n_features, np.int64), n_features
     for feature in range(n_features):
@@ -146,7 +160,8 @@ def _grow_tree(
         planting.criterion,
         np.empty((n_outputs, 2 * n_rows), np.float64),
         np.empty((n_outputs, 2 * n_rows), np.int64),
-        np.empty((SUM_LINES, trees.values.shape[1]), np.float64),
+        np.empty((n_outputs, 2), np.float64),
+        np.empty((2, trees.values.shape[1]), np.int64),
         np.empty(BLOCK_WORDS, np.int64),
     )
     for place in range(BLOCK_WORDS):

@@ -1,74 +1,106 @@
 """The loss of a boosted model on some rows, and its derivatives, one block of rows at a time."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, uncounted
-from biasvar.kernels.losses import HUBER, Loss, loss_curvature, loss_slope, loss_value, softmax
+from biasvar.kernels.elementary import exp_minus
+from biasvar.kernels.losses import (
+    HUBER,
+    Loss,
+    loss_curvature,
+    loss_slope,
+    loss_value,
+)
 from biasvar.kernels.rows import RowSets
 from biasvar.kernels.trees.grower import Trees
-from biasvar.kernels.trees.prediction import BLOCK_ROWS, Grid, add_leaves, walk
+from biasvar.kernels.trees.prediction import BLOCK_ROWS, Grid, walk
+from biasvar.kernels.trees.words import unsigned
+
+_TARGET, _WEIGHT, _TOP, _TOTAL, _FIRST_OUTPUT = range(5)
 
 
 class Scored(NamedTuple):
     """Some rows and the model's state on them."""
 
     rows: Ints
-    targets: Floats
-    weights: Floats
-    raw: Floats  # Rows × outputs.
-    slopes: Floats
-    curvatures: Floats
+    raw: Floats  # Outputs × the rows of all sets.
+    first: int  # Where these rows start in it.
+    # Lines × rows: target, weight, top raw score, sum of exponentials, and then a line of slopes
+    # and one of curvatures for each output.
+    lines: Floats
     sums: Floats  # Blocks × (loss, then absolute slope and curvature for each output).
 
 
 @helper
 def start_scores(
-    sets: RowSets, group: int, targets: Floats, weights: Floats, all_raw: Floats
+    sets: RowSets, group: int, targets: Floats, weights: Floats, raw: Floats
 ) -> tuple[Scored, float]:
     """Return a set's state, given the raw predictions of all sets, and its total weight."""
-    rows = sets.rows[sets.starts[group] : sets.stops[group]]
-    raw = all_raw[sets.offsets[group] : sets.offsets[group + 1]]
-    shape, total_weight = raw.shape, 0.0
+    rows, total_weight = sets.rows[sets.starts[group] : sets.stops[group]], 0.0
+    lines = np.empty((_FIRST_OUTPUT + 2 * len(raw), len(rows)), np.float64)
     for place in range(len(rows)):
-        total_weight += weights[rows[place]]
-    sums = np.empty(((len(rows) + BLOCK_ROWS - 1) // BLOCK_ROWS, 2 * shape[1] + 1), np.float64)
-    slopes, curvatures = np.empty(shape, np.float64), np.empty(shape, np.float64)
-    return Scored(rows, targets, weights, raw, slopes, curvatures, sums), total_weight
+        row = unsigned(rows[place])
+        lines[_TARGET, place], lines[_WEIGHT, place] = targets[row, 0], weights[row]
+        total_weight += weights[row]
+    sums = np.empty(((len(rows) + BLOCK_ROWS - 1) // BLOCK_ROWS, 2 * len(raw) + 1), np.float64)
+    return Scored(rows, raw, sets.offsets[group], lines, sums), total_weight
+
+
+@uncounted
+def slope_line(output: int) -> int:
+    """Return the line of an output's slopes. Its curvatures are on the next."""
+    return _FIRST_OUTPUT + 2 * output
 
 
 @uncounted
 def score_block(block: int, scored: Scored, loss: Loss, wants_value: bool) -> None:
     """Sum a block's loss, or else fill in its slopes and curvatures and sum those."""
-    rows, targets, weights, raw, slopes, curvatures, _ = scored
-    sums, n_outputs = scored.sums[block], raw.shape[1]
+    _, raw, first, lines, sums = scored
     start, stop = block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS
-    stop = stop if stop < len(rows) else len(rows)
+    # Unsigned places let every loop here vectorise.
+    start, stop = unsigned(start), unsigned(stop if stop < lines.shape[1] else lines.shape[1])
+    shift, n_scores = unsigned(first), len(raw) if len(raw) > 1 else 0
+    for k in range(n_scores):
+        for at in range(start, stop):
+            top, score = lines[_TOP, at], raw[k, shift + at]
+            lines[_TOP, at], lines[_TOTAL, at] = score if (k == 0) | (score > top) else top, 0.0
+    for k in range(n_scores):
+        for at in range(start, stop):
+            lines[slope_line(k), at] = odds = exp_minus(lines[_TOP, at] - raw[k, shift + at])
+            lines[_TOTAL, at] += odds
     total = 0.0
-    for place in range(start, stop if n_outputs > 1 else start):
-        log_sum = softmax(raw[place], slopes[place])
-        total += weights[rows[place]] * (log_sum - raw[place, int(targets[rows[place], 0])])
-    for place in range(start, stop if wants_value and n_outputs == 1 else start):
-        total += weights[rows[place]] * loss_value(loss, targets[rows[place], 0], raw[place, 0])
-    sums[0] = total
-    for k in range(0 if wants_value else n_outputs):
+    for at in range(start, stop if wants_value else start):
+        if n_scores:
+            own = raw[int(lines[_TARGET, at]), shift + at]
+            value = lines[_TOP, at] + math.log(lines[_TOTAL, at]) - own
+        else:
+            value = loss_value(loss, lines[_TARGET, at], raw[0, shift + at])
+        total += lines[_WEIGHT, at] * value
+    sums[block, 0] = total
+    for k in range(0 if wants_value else len(raw)):
+        slopes, curvatures = lines[slope_line(k)], lines[slope_line(k) + 1]
+        targets, scores = lines[_TARGET], raw[k, first:]
+        if n_scores:
+            for at in range(start, stop):
+                slopes[at] = slopes[at] / lines[_TOTAL, at] - (targets[at] == k)
+        else:
+            for at in range(start, stop):
+                slopes[at] = loss_slope(loss, targets[at], scores[at])
         slope_sum = curvature_sum = 0.0
-        for place in range(np.uint64(start), np.uint64(stop)):
-            row = np.uint64(rows[place])
-            if n_outputs == 1:
-                slope = loss_slope(loss, targets[row, 0], raw[place, 0])
-            else:
-                slope = slopes[place, k] - (targets[row, 0] == k)
-            curvature = weights[row] * loss_curvature(loss, slope)
-            if loss.kind == HUBER and curvature == 0.0:
+        for at in range(start, stop):
+            weight, slope = lines[_WEIGHT, at], slopes[at]
+            curvature = loss_curvature(loss, slope)
+            if (loss.kind == HUBER) & (curvature == 0.0):
                 # Newton's step is infinite on a straight line, so take the parabola that bounds it.
-                curvature = weights[row] * slope / (raw[place, 0] - targets[row, 0])
-            slopes[place, k], curvatures[place, k] = weights[row] * slope, curvature
-            slope_sum += abs(weights[row] * slope)
-            curvature_sum += curvature
-        sums[2 * k + 1], sums[2 * k + 2] = slope_sum, curvature_sum
+                curvature = slope / (scores[at] - targets[at])
+            slopes[at], curvatures[at] = weight * slope, weight * curvature
+            slope_sum += abs(weight * slope)
+            curvature_sum += weight * curvature
+        sums[block, 2 * k + 1], sums[block, 2 * k + 2] = slope_sum, curvature_sum
 
 
 @uncounted
@@ -83,8 +115,9 @@ def column_sum(sums: Floats, column: int) -> float:
 @uncounted
 def add_round(block: int, X: Grid, held: Scored, trees: Trees, roots: Ints, work: Ints) -> None:
     """Add a round's trees to a block of rows that were not trained on."""
-    start, stop = block * BLOCK_ROWS, (block + 1) * BLOCK_ROWS
+    start, reached = block * BLOCK_ROWS, work[2 * block]
+    rows = held.rows[start : start + BLOCK_ROWS]
     for k in range(len(roots)):
-        reached, root = work[2 * block], roots[k]
-        walk(X, held.rows[start:stop], trees.nodes[root:], reached, work[2 * block + 1])
-        add_leaves(trees.values[root:], reached, held.raw[start:stop], k)
+        walk(X, rows, trees.nodes[roots[k] :], reached, work[2 * block + 1])
+        for place in range(len(rows)):
+            held.raw[k, held.first + start + place] += trees.values[roots[k] + ~reached[place], 0]

@@ -92,7 +92,7 @@ def plant(growth: Growth, count: int, state: np.uint64) -> None:
     root.number = root.parent = root.depth = 0
     root.count, root.stream = count, state
     root_node = growth.nodes[0]
-    root_node.feature = 0
+    root_node.feature, root_node.threshold = 0, 0.0
     for side in range(3):
         root_node.children[side] = ~0
     growth.tally[N_LEAVES] = 1

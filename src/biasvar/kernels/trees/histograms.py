@@ -17,7 +17,7 @@ from biasvar.kernels.compiling import inlined, uncounted
 from biasvar.kernels.memory import prefetch
 from biasvar.kernels.streams import draw_below
 from biasvar.kernels.trees.grower import NO_SPLIT
-from biasvar.kernels.trees.words import as_float, signed, to_bits
+from biasvar.kernels.trees.words import as_float, choose, signed, to_bits, unsigned
 
 _BIN_MASK = 255
 _ROWS_AHEAD = 12
@@ -35,7 +35,7 @@ class Binned(NamedTuple):
     homes: Ints
     bin_of_cell: np.ndarray
     cell_starts: Ints  # Where each column's bins start in a histogram, and where the last ends.
-    pairs: Ints  # Rows × (slope, curvature and count).
+    pairs: Ints  # Each row's (slope, curvature and count).
     order: np.ndarray  # The rows, leaf by leaf within each shard; then as much spare room.
     ranges: Ints  # Shards × (start, stop for each leaf).
     tallies: Ints  # Shards × (slope, curvature and count for each cell of each bundle).
@@ -70,7 +70,7 @@ def _add_pair(typing_context: Any, array: Any, cell: Any, first: Any, second: An
 
 @inlined
 def _add_cell(tally: Ints, cell: int, source: Ints, other: int) -> None:
-    _add_pair(tally, cell, source[np.uint64(2 * other)], source[np.uint64(2 * other + 1)])
+    _add_pair(tally, cell, source[unsigned(2 * other)], source[unsigned(2 * other + 1)])
 
 
 @uncounted
@@ -85,15 +85,16 @@ def tally_shard(
     if added:
         start, stop, goes_small = ranges[2 * kept], ranges[2 * kept + 1], data.goes_small
         column = data.columns[leaves[kept].feature, data.first :]
-        rows, spare, n_small = order[start:stop], data.order[1, start:stop], np.uint64(0)
+        rows, spare, n_small = order[start:stop], data.order[1, start:stop], unsigned(0)
+        n_large = unsigned(0)
         for place in range(len(rows)):
             row = rows[place]
-            step = goes_small[column[row]]
-            rows[np.uint64(place) - n_small] = spare[n_small] = row
-            n_small += step
+            step = unsigned(goes_small[column[row]])
+            rows[n_large] = spare[n_small] = row
+            n_large, n_small = n_large + (step ^ unsigned(1)), n_small + step
         middle = stop - signed(n_small)
         for place in range(stop - middle):
-            order[np.uint64(middle + place)] = spare[place]
+            order[unsigned(middle + place)] = spare[place]
         ranges[2 * kept + 1], ranges[2 * added], ranges[2 * added + 1] = middle, middle, stop
     if not counts:
         return
@@ -101,21 +102,25 @@ def tally_shard(
     codes, pairs, width = data.codes, data.pairs, len(data.bundle_sizes)
     for bundle in range(width):
         for word in range(2 * data.bundle_sizes[bundle]):
-            tally[np.uint64(2 * STRIDE * bundle + word)] = 0
+            tally[unsigned(2 * STRIDE * bundle + word)] = 0
     for place in range(len(rows)):
         if place + _ROWS_AHEAD < len(rows):
             ahead = signed(rows[place + _ROWS_AHEAD])
             prefetch(codes, ahead * width)
             prefetch(pairs, 2 * ahead)
         row = rows[place]
-        slope, curvature, at = pairs[row, 0], pairs[row, 1], signed(row) * width
+        slope, curvature, at = (
+            pairs[unsigned(2 * signed(row))],
+            pairs[unsigned(2 * signed(row) + 1)],
+            signed(row) * width,
+        )
         for four in range(width >> 2):
             for lane in range(4):
                 bundle = 4 * four + lane
-                _add_pair(tally, STRIDE * bundle + codes[np.uint64(at + bundle)], slope, curvature)
+                _add_pair(tally, STRIDE * bundle + codes[unsigned(at + bundle)], slope, curvature)
         for lane in range(width & 3):
             bundle = width - 1 - lane
-            _add_pair(tally, STRIDE * bundle + codes[np.uint64(at + bundle)], slope, curvature)
+            _add_pair(tally, STRIDE * bundle + codes[unsigned(at + bundle)], slope, curvature)
 
 
 @uncounted
@@ -133,16 +138,16 @@ def gather(data: Binned, histogram: int, parent: int) -> None:
         source = STRIDE * (len(data.bundle_sizes) if home >= 0 else -1 - home)
         if home >= 0:
             for word in range(2 * n_cells):
-                tally[np.uint64(2 * source + word)] = 0
+                tally[unsigned(2 * source + word)] = 0
             for cell in range(data.bundle_sizes[home]):
                 _add_cell(
                     tally, source + data.bin_of_cell[feature, cell], tally, STRIDE * home + cell
                 )
         slope = curvature = 0
         for cell in range(n_cells):
-            slope += tally[np.uint64(2 * (source + cell))]
-            curvature += tally[np.uint64(2 * (source + cell) + 1)]
-            slopes[np.uint64(start + cell)], curvatures[np.uint64(start + cell)] = slope, curvature
+            slope += tally[unsigned(2 * (source + cell))]
+            curvature += tally[unsigned(2 * (source + cell) + 1)]
+            slopes[unsigned(start + cell)], curvatures[unsigned(start + cell)] = slope, curvature
     for line in range(2 if parent != histogram else 0):
         whole, part = data.pool[parent + line], data.pool[histogram + line]
         for cell in range(len(whole)):
@@ -165,11 +170,23 @@ def apply_split(data: Binned, large: Any, small: Any) -> None:
     large.curvature -= small.curvature
 
 
+@inlined
+def _cuts_between(packed: Ints, count_mask: int, least: int, most: int) -> tuple[int, int]:
+    """Return the range of cuts that leave from `least` to `most` rows on the left."""
+    low, high, span = 0, 0, len(packed) + 1
+    while span > 1:
+        half = span >> 1
+        low = choose(packed[unsigned(low + half - 1)] & count_mask < least, low + half, low)
+        high = choose(packed[unsigned(high + half - 1)] & count_mask <= most, high + half, high)
+        span -= half
+    return low, high
+
+
 @uncounted
 def search(data: Binned, edges: Floats, leaf: Any, limits: Any, steps: Steps) -> None:
     """Record a leaf's best split. The first column and bin win a tie."""
     slopes, packed = data.pool[leaf.start], data.pool[leaf.start + 1]
-    count_bits, count_mask = np.uint64(data.count_bits & 63), (1 << data.count_bits) - 1
+    count_bits, count_mask = unsigned(data.count_bits & 63), (1 << data.count_bits) - 1
     total_slope, total_packed = slopes[len(slopes) - 1], packed[len(packed) - 1]
     slope, curvature = float(total_slope), float(total_packed >> data.count_bits)
     l2, least = steps
@@ -190,14 +207,17 @@ def search(data: Binned, edges: Floats, leaf: Any, limits: Any, steps: Steps) ->
             extra_slope = missing_left * (total_slope - slopes[stop - 1])
             extra_packed = missing_left * (total_packed - packed[stop - 1])
             # The bin rides in the score's last bits, so one maximum finds both.
-            best = 0
-            for cut in range(len(own_slopes)):
-                both = own_packed[cut] + extra_packed
-                count, left = both & count_mask, as_float(np.uint64(both) >> count_bits)
-                left_slope = as_float(own_slopes[cut] + extra_slope)
+            best, extra_count = 0, extra_packed & count_mask
+            low, high = _cuts_between(
+                own_packed, count_mask, min_count - extra_count, max_count - extra_count
+            )
+            for place in range(unsigned(low), unsigned(high)):
+                cut = signed(place)
+                both = own_packed[place] + extra_packed
+                left = as_float(unsigned(both) >> count_bits)
+                left_slope = as_float(own_slopes[place] + extra_slope)
                 right, right_slope = curvature - left, slope - left_slope
-                is_allowed = (count >= min_count) & (count <= max_count)
-                is_allowed &= (left >= least) & (right >= least)
+                is_allowed = (left >= least) & (right >= least)
                 left, right = left + l2, right + l2
                 score = left_slope * left_slope * right + right_slope * right_slope * left
                 key = ((to_bits(score / (left * right)) | _BIN_MASK) - cut) * is_allowed

@@ -28,8 +28,7 @@ VARIANCE, GINI, ENTROPY = range(3)
 # on its two sides, a split gains (SUMS² + OTHERS) / ul.
 BLOCK = 256
 WEIGHTS, SUMS, OTHERS, GAINS, BLOCK_WORDS = range(0, 5 * BLOCK, BLOCK)
-# The lines of `Targets.sums`.
-_TOTAL, _RUNNING, _ORIGIN, _SHIFT, SUM_LINES = range(5)
+_TOTAL, _RUNNING = range(2)
 
 
 class Targets(NamedTuple):
@@ -38,7 +37,8 @@ class Targets(NamedTuple):
     criterion: int
     pairs: Floats  # Outputs × each row's (weight, target).
     terms: Ints  # Outputs × each row's rounded (weight and count, weighted target or class).
-    sums: Floats  # Lines × classes or outputs. The mean is a target, the origin, plus a shift.
+    centres: Floats  # Outputs × (a target in the leaf, and the mean's distance from it).
+    sums: Ints  # Of terms: (the leaf's total, the sum so far) × classes or outputs.
     block: Ints
 
 
@@ -70,35 +70,27 @@ def _add(total: float, term: float) -> float:
 
 
 @inlined
-def summarise(targets: Targets, lists: Lists, leaf: Any, values: Floats) -> tuple[float, float]:
-    """Fill in a leaf's value. Return its weight, and a bound on its sums: 0 if it is pure."""
-    words, mask, sums = lists.words, (1 << lists.row_bits) - 1, targets.sums
-    start, stop = unsigned(leaf.start), unsigned(leaf.start + leaf.size)
-    value, weight, spread = values[unsigned(leaf.number)], 0.0, 0.0
-    if targets.criterion != VARIANCE:
-        pairs = targets.pairs[0]
-        for place in range(len(value)):
-            value[place] = 0.0
-        for place in range(start, stop):
-            at = 2 * (words[place] & mask)
-            value[unsigned(int(pairs[unsigned(at + 1)]))] += pairs[unsigned(at)]
-        for k in range(len(value)):
-            weight, spread = _add(weight, value[k]), _add(spread, 1.0 * (value[k] > 0.0))
-        for k in range(len(value)):
-            value[k] /= weight
-        return weight, spread - 1.0
-    for k in range(len(value)):
+def summarise(targets: Targets, lists: Lists, leaf: Any, value: Floats) -> tuple[float, float]:
+    """Return a leaf's weight, and a bound on its sums that is 0 if it is pure.
+
+    Fills in its value, except for the shares of mixed classes, which follow from its terms.
+    """
+    words, mask = lists.words, (1 << lists.row_bits) - 1
+    weight = spread = origin = 0.0
+    for k in range(len(targets.pairs)):
         pairs = targets.pairs[k]
-        origin = pairs[unsigned(2 * (words[start] & mask) + 1)]
+        origin = pairs[unsigned(2 * (words[unsigned(leaf.start)] & mask) + 1)]
         weight = plain = shifted = 0.0
-        for place in range(start, stop):
+        for place in range(unsigned(leaf.start), unsigned(leaf.start + leaf.size)):
             at = 2 * (words[place] & mask)
             own, target = pairs[unsigned(at)], pairs[unsigned(at + 1)]
             step = own * (target - origin)
             weight, plain = _add(weight, own), plain + own * target
             shifted, spread = shifted + step, spread + abs(step)
-        sums[_ORIGIN, k], sums[_SHIFT, k] = origin, shifted / weight
+        targets.centres[k, 0], targets.centres[k, 1] = origin, shifted / weight
         value[k] = origin if shifted == 0.0 else plain / weight
+    for k in range(0 if targets.criterion == VARIANCE else len(value)):
+        value[k] = k == origin
     return weight, spread
 
 
@@ -109,32 +101,36 @@ def _round_weight(weight: float, count: int, count_bits: int) -> int:
 
 
 @inlined
-def round_terms(targets: Targets, lists: Lists, leaf: Any, weight: float, spread: float) -> Rounded:
+def round_terms(
+    targets: Targets, lists: Lists, leaf: Any, value: Floats, weight: float, spread: float
+) -> Rounded:
     """Fill in the terms of a leaf that was just summarised."""
     words, row_bits, mask = lists.words, lists.row_bits & 63, (1 << lists.row_bits) - 1
     start, stop, sums = unsigned(leaf.start), unsigned(leaf.start + leaf.size), targets.sums
     count_bits = bit_length(float(leaf.count))
     weight_scale, scale = scale_below(weight, 62 - count_bits), scale_below(spread, SUM_BITS - 1)
     whole = impurity = 0.0
+    packed = 0
     if targets.criterion != VARIANCE:
         pairs, terms = targets.pairs[0], targets.terms[0]
         for k in range(sums.shape[1]):
-            sums[_TOTAL, k] = sums[_RUNNING, k] = 0.0
+            sums[_TOTAL, k] = sums[_RUNNING, k] = 0
         for place in range(start, stop):
             count, at = words[place] >> row_bits, 2 * (words[place] & mask)
             own = _round_weight(pairs[unsigned(at)] * weight_scale, count, count_bits)
             label = int(pairs[unsigned(at + 1)])
             terms[unsigned(at)], terms[unsigned(at + 1)] = own, label
             sums[_TOTAL, unsigned(label)] += own >> (count_bits & 63)
-            whole = _add(whole, float(own >> (count_bits & 63)))
+            packed += own
+        whole = float(packed >> (count_bits & 63))
         for k in range(sums.shape[1]):
-            share = sums[_TOTAL, k] / whole
+            value[k] = share = sums[_TOTAL, k] / whole
             impurity += share * (1.0 - share) if targets.criterion == GINI else -_x_log_x(share)
         return Rounded(count_bits, whole, impurity * whole, 0.0, 1.0 / weight_scale)
     drift = 0.0
     for k in range(sums.shape[1]):
         pairs, terms = targets.pairs[k], targets.terms[k]
-        origin, shift, packed, total = sums[_ORIGIN, k], sums[_SHIFT, k], 0, 0
+        origin, shift, packed, total = targets.centres[k, 0], targets.centres[k, 1], 0, 0
         for place in range(start, stop):
             count, at = words[place] >> row_bits, 2 * (words[place] & mask)
             row_weight = pairs[unsigned(at)]
@@ -148,7 +144,7 @@ def round_terms(targets: Targets, lists: Lists, leaf: Any, weight: float, spread
                 _add(impurity, term * distance),
             )
         whole = float(packed >> (count_bits & 63))
-        sums[_TOTAL, k], sums[_RUNNING, k], drift = total, 0.0, total / whole
+        sums[_TOTAL, k], sums[_RUNNING, k], drift = total, 0, total / whole
     ratio = weight_scale * whole
     return Rounded(count_bits, whole, impurity / ratio, drift, ratio / scale / scale)
 
@@ -184,7 +180,7 @@ def sum_outputs(
     """
     block, sums, packed = targets.block, targets.sums, 0
     for k in range(sums.shape[1]):
-        total = int(sums[_RUNNING, k])
+        total = sums[_RUNNING, k]
         packed, total = _sum_values(words, size, row_bits, targets.terms[k], block, carried, total)
         sums[_RUNNING, k] = total
         if k + 1 < sums.shape[1]:
@@ -206,7 +202,7 @@ def _sum_squares(
     row_bits: int,
     count_bits: int,
     terms: Ints,
-    sums: Floats,
+    sums: Ints,
     block: Ints,
     carried: tuple[int, float, float],
 ) -> tuple[int, float, float]:
@@ -217,19 +213,19 @@ def _sum_squares(
         word, following = following, words[place + 1]
         at = 2 * (word & mask)
         term, label = terms[unsigned(at)], unsigned(terms[unsigned(at + 1)])
-        own, before = float(term >> (count_bits & 63)), running[label]
+        own, before = term >> (count_bits & 63), running[label]
         running[label] = after = before + own
         packed, squares, cross = (
             packed + term,
-            squares + own * (before + after),
-            cross + own * total[label],
+            squares + float(own) * (before + after),
+            cross + float(own) * total[label],
         )
         block[WEIGHTS + place] = packed
         block[OTHERS + place], block[GAINS + place] = to_bits(squares), to_bits(cross)
         if word ^ following > run_mask:
             packed, squares, cross = 0, 0.0, 0.0
             for k in range(len(running)):
-                running[k] -= running[k]  # A plain 0 would become a slow call to `memset`.
+                running[k] >>= 63  # A plain 0 would become a slow call to `memset`.
     return packed, squares, cross
 
 
@@ -267,7 +263,7 @@ def sum_classes(
     for place in range(size):
         at = 2 * (words[place] & mask)
         term, label = terms[unsigned(at)], unsigned(terms[unsigned(at + 1)])
-        own, above = float(term >> (totals.count_bits & 63)), sums[_RUNNING, label]
+        own, above = term >> (totals.count_bits & 63), sums[_RUNNING, label]
         below, packed, sums[_RUNNING, label] = (
             sums[_TOTAL, label] - above,
             packed + term,
@@ -284,5 +280,5 @@ def sum_classes(
         if (words[place] ^ words[place + 1]) >> 2 * row_bits:
             packed, change = 0, 0.0
             for k in range(sums.shape[1]):
-                sums[_RUNNING, k] = 0.0
+                sums[_RUNNING, k] = 0
     return packed, change, 0.0

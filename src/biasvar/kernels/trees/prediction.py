@@ -107,7 +107,7 @@ def _sweep(columns: Floats, nodes: np.ndarray, size: int, reached: Ints) -> None
 
 
 @uncounted
-def add_leaves(values: Floats, reached: Ints, out: Floats, column: int) -> None:
+def _add_leaves(values: Floats, reached: Ints, out: Floats, column: int) -> None:
     """Add the values of the leaves that rows reached to `out`: to one column, or to all."""
     if values.shape[1] == 1:
         for place in range(len(out)):
@@ -138,7 +138,9 @@ def _add_each(
             _sweep(columns, trees.nodes[root:], size, reached)
         else:
             walk(X, rows, trees.nodes[root:], reached, moving)
-        add_leaves(trees.values[root:], reached, sums, tree * trees.values.shape[1] % sums.shape[1])
+        _add_leaves(
+            trees.values[root:], reached, sums, tree * trees.values.shape[1] % sums.shape[1]
+        )
 
 
 @helper

@@ -33,6 +33,17 @@ def as_float(typing_context: Any, whole: Any) -> Any:
 
 
 @intrinsic
+def as_whole(typing_context: Any, value: Any) -> Any:
+    """Round a float below 2⁵¹ to a whole number, the other way about."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        shifted = builder.bitcast(builder.fadd(args[0], args[0].type(_MAGIC)), ir.IntType(64))
+        return builder.sub(shifted, shifted.type(_MAGIC_BITS))
+
+    return types.int64(types.float64), emit
+
+
+@intrinsic
 def to_bits(typing_context: Any, value: Any) -> Any:
     """Return a float's bits, which order positive floats as their values do."""
     signature = types.int64(types.float64)
