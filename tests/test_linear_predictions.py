@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from biasvar import LogisticRegression, Ridge, SGDClassifier
+from biasvar.kernels import predictions
 from biasvar.kernels.copying import row_major
 from biasvar.kernels.threads import thread_limit
 
@@ -41,6 +42,15 @@ def test_values_labels_and_probabilities(layout, shape):
     scores = raw if shape[2] > 1 else np.c_[0 * raw, raw]
     assert_array_equal(model.predict(X), model.classes_[scores.argmax(axis=1)])
     assert_allclose(model.predict_proba(X), softmax(scores, axis=1), rtol=1e-11)
+
+
+def test_another_type_or_layout_needs_no_new_kernel():
+    model, X, _ = problem(Ridge(), 9, 3, 2)
+    model.predict(X)
+    before = len(predictions._predict.signatures)
+    for layout in LAYOUTS.keys() - {"CSR"}:
+        model.predict(LAYOUTS[layout](X))
+    assert len(predictions._predict.signatures) == before
 
 
 def test_one_against_rest_probabilities():

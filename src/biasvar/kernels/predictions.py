@@ -12,12 +12,13 @@ from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.compiling import helper, inlined, kernel, uncounted
 from biasvar.kernels.design import Design, as_design
 from biasvar.kernels.lanes import padded
+from biasvar.kernels.linear import predict_sets
 from biasvar.kernels.losses import log_loss_terms, softmax_numerators
 from biasvar.kernels.native import dot_rows
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.row_products import combine_rows, multiply_rows
-from biasvar.kernels.rows import RowSets, rows_of
-from biasvar.kernels.table import BLOCK_ROWS, Table, as_table, pack_rows
+from biasvar.kernels.rows import RowSets, repeat_set, rows_of
+from biasvar.kernels.table import BLOCK_ROWS, RemoteTable, Table, as_table, pack_rows
 from biasvar.kernels.threads import run
 
 # What is made of the scores. ONE_AGAINST_REST is for scores that are each class's own log odds.
@@ -30,11 +31,13 @@ _MIN_PACKED_SCORES = 24
 _CACHED_VALUES = 2**14
 _COLUMN_BLOCK_ROWS = 1024
 _TASK_SECONDS, _MAX_TASKS = 1e-4, 32
+_NO_DOUBLES, _NO_SINGLES = (Design(frozen([], kind), None, None, 0) for kind in ("f8", "f4"))
 
 
 class _Source(NamedTuple):
     layout: int
     stored: Design  # Of the transpose, if X is read by column.
+    singles: Any  # The same for float32, so that one kernel reads both types. None for CSR.
     table: Table
     block_rows: int
 
@@ -44,6 +47,26 @@ def _start_from(levels: Floats, count: int, scores: Floats) -> None:
     for k in range(len(levels)):
         for i in range(padded(count)):
             scores[k, i] = levels[k]
+
+
+@uncounted
+def _add_products(
+    layout: int,
+    X: Any,
+    columns: Any,
+    first: int,
+    count: int,
+    numbers: Ints,
+    coefs: Floats,
+    scores: Floats,
+) -> None:
+    """Add the products of `count` rows from `first` on, unless X is None or has no values."""
+    if X is not None and len(X.values):
+        if layout == _BY_ROW:
+            multiply_rows(X, columns, numbers[:count], coefs, scores)
+        elif columns is None:
+            later = Design(X.values[first:], None, None, X.width)
+            combine_rows(later, None, numbers, coefs, count, scores)
 
 
 @uncounted
@@ -116,14 +139,14 @@ def _predict_part(
         lowest = 0 if X.layout == _BY_COLUMN else first
         for i in range(len(numbers)):
             numbers[i] = lowest + i
-        if X.layout == _BY_ROW:
-            multiply_rows(X.stored, X.stored.columns, numbers[:count], coefs, scores)
-        elif X.layout == _BY_COLUMN:
-            later = Design(X.stored.values[first:], None, None, n)
-            combine_rows(later, None, numbers, coefs, count, scores)
-        else:
+        if X.layout == _PACKED:
             pack_rows(X.table, numbers[:count], block[step], block)
             dot_rows(coefs, block[:count], 1.0, scores, scores.shape[1])
+        else:
+            _add_products(
+                X.layout, X.stored, X.stored.columns, first, count, numbers, coefs, scores
+            )
+            _add_products(X.layout, X.singles, None, first, count, numbers, coefs, scores)
         for i in range(count):
             check += scores[0, i]  # Any value of X that is not finite shows here, even times 0.
         if labels is not None:
@@ -160,7 +183,7 @@ def _unread(X: Any) -> Table:
 
 def _source(X: Any, n_scores: int) -> _Source:
     if not isinstance(X, np.ndarray):
-        return _Source(_BY_ROW, as_design(X), _unread(X), BLOCK_ROWS)
+        return _Source(_BY_ROW, as_design(X), None, _unread(X), BLOCK_ROWS)
     (n, p), flags = X.shape, X.flags
     if n_scores >= _MIN_PACKED_SCORES or not flags.forc:
         layout, values, width = _PACKED, X[:0], p
@@ -170,12 +193,19 @@ def _source(X: Any, n_scores: int) -> _Source:
     else:
         layout, values, width = _BY_ROW, X, p
         block_rows = min(padded(_CACHED_VALUES // p + 1), BLOCK_ROWS)
-    stored = Design(frozen(values, X.dtype).reshape(-1), None, None, width)
-    return _Source(layout, stored, as_table(X) if layout == _PACKED else _unread(X), block_rows)
+    own = Design(frozen(values, X.dtype).reshape(-1), None, None, width)
+    designs = (own, _NO_SINGLES) if X.itemsize == 8 else (_NO_DOUBLES, own)
+    return _Source(layout, *designs, as_table(X) if layout == _PACKED else _unread(X), block_rows)
 
 
 def _seconds(n_rows: int, values_per_row: float, n_scores: int) -> float:
     return n_rows * (values_per_row + 4.0) * (n_scores + 4.0) * 6e-11
+
+
+def _remote_scores(X: RemoteTable, coefs: Floats, levels: Floats) -> tuple[Floats, bool]:
+    everything, centres = repeat_set(np.arange(X.n_rows), 1), np.zeros((1, X.n_columns))
+    scores = predict_sets(X, everything, centres, coefs[None], levels[None])
+    return scores.T, bool(np.isfinite(scores).all())
 
 
 def predict_rows(
@@ -183,8 +213,11 @@ def predict_rows(
 ) -> tuple[np.ndarray, bool]:
     """Return rows × outputs, made from `X @ coefs.T + levels`, and False if X may not be finite.
 
-    X is a float array of any layout, or CSR. Pass `labels` if and only if the kind is LABELS.
+    X is a float array of any layout, CSR, or (for SCORES alone) a remote table.
+    Pass `labels` if and only if the kind is LABELS.
     """
+    if isinstance(X, RemoteTable):
+        return _remote_scores(X, coefs, levels)
     (n, p), n_scores = X.shape, len(coefs)
     seconds = _seconds(n, p if isinstance(X, np.ndarray) else 3 * X.nnz / n, n_scores)
     n_tasks = min(1 + int(seconds / _TASK_SECONDS), _MAX_TASKS, 2 + n // BLOCK_ROWS)
