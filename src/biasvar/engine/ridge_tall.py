@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset
@@ -208,8 +208,7 @@ class TallRidgeLearner(MomentsLearner):
     def _straight(self) -> _StraightLearner | None:
         """The same fits in better coordinates, if these columns are what stands in their way."""
         problem, is_scaled = self._problem, self.scaling.scale and self.alphas.any()
-        is_dense = isinstance(problem.X, np.ndarray)
-        if self.cutoff is not None or is_scaled or problem.is_wide or not is_dense:
+        if self.cutoff is not None or is_scaled or problem.is_wide or sparse.issparse(problem.X):
             return None
         try:
             basis, condition, _ = problem.whitener(self.alphas.min(), rough=True)

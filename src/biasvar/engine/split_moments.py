@@ -27,7 +27,7 @@ def _by_atoms(data: Dataset, sets: RowSets, width: int) -> tuple[Moments, Floats
     n_sets, first = len(sets.starts), 0
     out = empty_moments(n_sets, width)
     # Each atom costs as much as a number of rows that grows with the size of its moments.
-    budget = data.n_rows // (300 + 2 * width)
+    budget = data.n_rows // (600 + width)
     while first < n_sets:
         stop, rows, bounds, counts = find_atoms(sets, first, data.n_rows, budget)
         pieces, owners = _pieces(data, row_sets(rows, bounds[:-1], bounds[1:]))
