@@ -89,7 +89,7 @@ def _trees() -> None:
         bv.HistGradientBoostingRegressor(max_iter=3),
         bv.HistGradientBoostingClassifier(max_iter=3),
     )
-    bv.RandomForestClassifier(3).fit(_WIDE, _TWO_CLASSES)
+    bv.cross_val_score(bv.DecisionTreeRegressor(), _X[:, :1], _Y)
 
 
 def _scores() -> None:
