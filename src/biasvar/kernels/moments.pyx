@@ -179,7 +179,7 @@ cdef inline void _sum_terms(Terms terms, Sums sums, bint by_tiles) noexcept nogi
     cdef int64_t[BLAS_ROWS] kept
     cdef double[BLAS_ROWS] roots
     cdef Fetch fetch
-    cdef Packing job = Packing(&kept[0], 0, terms.shift, NULL, sums.block, sums.stride, by_tiles)
+    cdef Packing job = Packing(&kept[0], 0, terms.shift, NULL, sums.block, sums.stride, False)
     cdef int64_t i, start = 0, stop, step = TILE_ROWS if by_tiles else BLAS_ROWS
     while start < terms.count:
         stop = min(start + step, terms.count)
@@ -200,6 +200,7 @@ cdef inline void _sum_terms(Terms terms, Sums sums, bint by_tiles) noexcept nogi
         if by_tiles:
             _plan_fetch(terms.x, terms.rows + stop, min(step, terms.count - stop), &fetch)
             add_by_tiles(sums, job.count, &fetch)
+            job.is_fetched = True
         else:
             add_by_blas(sums, job.count)
         start = stop

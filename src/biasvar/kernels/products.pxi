@@ -12,10 +12,10 @@ cdef extern from *:
     """
     #if defined(__GNUC__)
     #define biasvar_prefetch(address) __builtin_prefetch(address)
-    #define biasvar_prefetch_once(address) __builtin_prefetch(address, 0, 0)
+    #define biasvar_prefetch_for_later(address) __builtin_prefetch(address, 0, 2)
     #else
     #define biasvar_prefetch(address)
-    #define biasvar_prefetch_once(address)
+    #define biasvar_prefetch_for_later(address)
     #endif
 
     #if defined(__GNUC__) && defined(__x86_64__) && !defined(_WIN32)
@@ -37,7 +37,7 @@ cdef extern from *:
     const bint HAS_AVX2 "BIASVAR_HAS_AVX2"
     const bint HAS_AVX512 "BIASVAR_HAS_AVX512"
     void prefetch "biasvar_prefetch"(const void* address) noexcept nogil
-    void prefetch_once "biasvar_prefetch_once"(const void* address) noexcept nogil
+    void prefetch_for_later "biasvar_prefetch_for_later"(const void* address) noexcept nogil
 
 cdef enum:
     CACHE_LINE = 64
@@ -163,7 +163,7 @@ cdef inline void add_by_tiles(Sums sums, int64_t count, const Fetch* fetch) noex
         for top in range(left, n_quads):
             for line in range(lines):
                 if start < fetch.n_starts:
-                    prefetch_once(fetch.starts[start] + step * fetch.step)
+                    prefetch_for_later(fetch.starts[start] + step * fetch.step)
                     step += 1
                     if step == fetch.n_steps:
                         start, step = start + 1, 0
