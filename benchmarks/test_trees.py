@@ -9,9 +9,12 @@ import xgboost
 from joblib import parallel_config
 from sklearn import ensemble, model_selection, tree
 from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import biasvar as bv
 from benchmarks.cases import classification, regression, shape_name
+from benchmarks.fresh import draw_columns
 
 HELD_OUT = 5_000
 FOLDS = model_selection.KFold(5, shuffle=True, random_state=0)
@@ -89,8 +92,55 @@ def test_forest(race, classes):
         shape_name(*X.shape) + f", {classes} classes" * bool(classes),
         fit(bv),
         {"scikit-learn": fit(ensemble), "scikit-learn-intelex": fit(intel)},
-        {"scikit-learn": 1} if classes else {"scikit-learn": 6, "scikit-learn-intelex": 2},
+        {"scikit-learn": 6, "scikit-learn-intelex": 2},
         no_worse(lambda model: model.score(X_test, y_test), 0.02 if classes else TREE_GAP),
+    )
+
+
+@pytest.mark.parametrize(("n", "p", "classes"), [(30_000, 1, 0), (20_000, 2, 0), (20_000, 2, 5)])
+def test_forest_folds_on_few_columns(race, n, p, classes):
+    intel = pytest.importorskip("sklearnex.ensemble")
+    X, y = classification(n, p, classes) if classes else regression(n, p)
+    name = "RandomForestClassifier" if classes else "RandomForestRegressor"
+
+    def model(library):
+        return make_pipeline(
+            StandardScaler(), getattr(library, name)(20, n_jobs=-1, random_state=0)
+        )
+
+    def theirs(library):
+        return lambda: model_selection.cross_val_score(model(library), X, y, cv=FOLDS)
+
+    # Intel's forest splits between 256 bins, which smooths so few columns: it is another model.
+    expected = theirs(ensemble)().mean()
+
+    def agree(ours, _):
+        assert ours.mean() == pytest.approx(expected, abs=TREE_GAP)
+
+    race(
+        f"scaler and {name}, 20 trees, 5-fold",
+        shape_name(n, p) + f", {classes} classes" * bool(classes),
+        lambda: bv.cross_val_score(model(bv), X, y, cv=FOLDS),
+        {"scikit-learn-intelex": theirs(intel)},
+        {"scikit-learn-intelex": 2},
+        agree,
+    )
+
+
+def test_forest_on_one_hot_columns(race):
+    X = draw_columns(np.random.default_rng(0), 500, 700, "one-hot")
+    y = regression(500, 1)[1] + X[:, :10].sum(axis=1)
+
+    def fit(library):
+        return lambda: library.RandomForestRegressor(20, n_jobs=-1, random_state=0).fit(X, y)
+
+    race(
+        "RandomForestRegressor.fit, 20 trees",
+        shape_name(*X.shape) + ", one-hot",
+        fit(bv),
+        {"scikit-learn": fit(ensemble)},
+        {"scikit-learn": 6},
+        no_worse(lambda model: model.score(X, y), 0.02),
     )
 
 

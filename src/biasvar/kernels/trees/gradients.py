@@ -10,6 +10,7 @@ from biasvar.kernels.compiling import helper, uncounted
 from biasvar.kernels.elementary import exp_minus
 from biasvar.kernels.losses import (
     HUBER,
+    LOG,
     Loss,
     loss_curvature,
     loss_slope,
@@ -87,9 +88,13 @@ def score_block(block: int, scored: Scored, loss: Loss, wants_value: bool) -> No
         if n_scores:
             for at in range(start, stop):
                 slopes[at] = slopes[at] / lines[_TOTAL, at] - (targets[at] == k)
-        else:
+        elif loss.kind == LOG:  # A loop vectorises only if its kind of loss is a constant.
             for at in range(start, stop):
-                slopes[at] = loss_slope(loss, targets[at], scores[at])
+                slopes[at] = loss_slope(Loss(LOG, 0.0), targets[at], scores[at])
+        else:
+            huber = Loss(HUBER, loss.epsilon if loss.kind == HUBER else np.inf)
+            for at in range(start, stop):
+                slopes[at] = loss_slope(huber, targets[at], scores[at])
         slope_sum = curvature_sum = 0.0
         for at in range(start, stop):
             weight, slope = lines[_WEIGHT, at], slopes[at]
