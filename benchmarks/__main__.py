@@ -101,7 +101,7 @@ def fresh_summary(sections):
         return "None were measured."
     mean = geometric_mean(ratios)
     return (
-        f"Over the {len(ratios)} cases that scikit-learn can run, the geometric mean is {mean:.1f}x "
+        f"Over {len(ratios)} cases, the geometric mean is {mean:.1f}x "
         f"scikit-learn. The target is {MEAN_TARGET}x{f', and is {MISSED}' * (mean < MEAN_TARGET)}. "
         "That counts single fits, predictions, metrics and the `refit` route too. Over the "
         f"{len(resampled)} resampling jobs on biasvar's own models it is "
