@@ -71,3 +71,15 @@ def test_all_rows_are_refitted_when_one_step_cannot_be_trusted(model):
 def test_a_lasso_with_no_active_column_predicts_the_mean_of_the_others():
     X, y = regression(20, 3)
     assert_allclose(both(Lasso(100), X, y)[0][:, 0], (y.sum() - y) / 19)
+
+
+@pytest.mark.parametrize(("classes", "has_rare_column"), [(2, False), (2, True), (3, False)])
+def test_a_rough_fit_of_tall_data_is_finished(classes, has_rare_column):
+    X, y = classification(8000, 3, classes)
+    if has_rare_column:  # It marks rows of one class, so a rough fit stops far from its weight.
+        X[:, 2] = 30.0 * (y == 1) * (np.arange(8000) % 500 == 1)
+    usual, tight = (
+        evaluate(LogisticRegression(tol=tol), X, y, cv="alo", metric="log_loss").predictions
+        for tol in (1e-4, 0.0)
+    )
+    assert_allclose(usual, tight, atol=2e-5)

@@ -76,8 +76,11 @@ def lasso_left_out(
 
 def _logistic_root(
     solver: LogisticSolver, X: Any, theta: Floats, l2: Floats, free: Bools
-) -> Floats:
-    """Return scores × rank × parameters: the inverse root of the Hessian of the free parameters."""
+) -> tuple[Floats, Floats]:
+    """Return the inverse root of the free parameters' Hessian, as scores × rank × parameters.
+
+    Also return the Newton step for the loss and the L2 penalty.
+    """
     data, settings = solver.data, solver.settings
     labelled = as_labelled(X, data.codes, solver.n_scores, settings.fit_intercept)
     class_weights = frozen(np.asarray(settings.class_weights))
@@ -86,14 +89,22 @@ def _logistic_root(
     hessian = np.empty((theta.size, theta.size))
     seconds = data.n_rows * theta.size * (theta.size + 50) * 3e-11
     threads.run(expand_at, labelled, sample, theta.flatten(), point, hessian, seconds=seconds)
-    hessian += np.diag(np.tile(np.append(l2, 0.0), solver.n_scores))
+    l2 = np.tile(np.append(l2, 0.0), solver.n_scores)
+    hessian += np.diag(l2)
     root = inverse_root(hessian * np.outer(free, free))
-    return root.reshape(len(root), *theta.shape).swapaxes(0, 1)
+    step = -root.T @ (root @ (point.sums[:-1] + l2 * theta.ravel()))
+    return root.reshape(len(root), *theta.shape).swapaxes(0, 1), step.reshape(theta.shape)
 
 
 @threads.single_blas_thread
-def logistic_left_out(solver: LogisticSolver, C: float, theta: Floats) -> tuple[Floats, Bools]:
-    """With slope g, curvature D and spread Q, a row's scores move by (I − QD)⁻¹Qg."""
+def logistic_left_out(
+    solver: LogisticSolver, C: float, theta: Floats, slack: float = 0.0
+) -> tuple[Floats, Bools]:
+    """With slope g, curvature D and spread Q, a row's scores move by (I − QD)⁻¹Qg.
+
+    A `slack` above 0 says that `theta` is a rough fit with no L1 penalty. The Hessian then also
+    finishes it, and no row is trusted if that moves any score by more than the slack.
+    """
     data, ratio, n_scores = solver.data, solver.settings.l1_ratio, solver.n_scores
     weights = data.row_weights * np.asarray(solver.settings.class_weights)[data.codes]
     free = (theta != 0.0) | (ratio / C == 0.0)
@@ -104,8 +115,12 @@ def logistic_left_out(solver: LogisticSolver, C: float, theta: Floats) -> tuple[
     X, theta, free = _take_columns(solver.matrix, kept[:-1]), theta[:, kept], free[:, kept]
     _check_hessian_fits(theta.size)
     scales = solver.training(solver.all_rows).scales[0, kept[:-1]]
-    roots = _logistic_root(solver, X, theta, (1.0 - ratio) / C * scales**2, free)
-    spreads, raw = row_spreads(X, np.zeros(X.shape[1]), roots, theta)
+    roots, finish = _logistic_root(solver, X, theta, (1.0 - ratio) / C * scales**2, free)
+    vectors = np.concatenate([theta + finish, finish]) if slack else theta
+    spreads, images = row_spreads(X, np.zeros(X.shape[1]), roots, vectors)
+    raw = images[:, :n_scores]
+    if slack and not np.abs(images[:, n_scores:]).max() <= slack:
+        return raw, np.zeros(data.n_rows, bool)
     spreads *= weights[:, None, None]
     if n_scores == 1:
         leverage, step = binary_steps(data.codes, frozen(raw), frozen(spreads))

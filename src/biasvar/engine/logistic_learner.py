@@ -43,6 +43,7 @@ class LogisticLearner(Learner):
         self._solver, self._Cs = solver, Cs
         settings = solver.settings
         self._may_warm = settings.tol <= _MAX_WARM_TOL and settings.max_iter >= _MIN_WARM_ITER
+        self._is_tall = solver.data.n_rows // _PILOT_STRIDE >= _PILOT_ROWS * solver.size
         self._full_fits: dict[tuple[float, bool], Floats | None] = {}
 
     def _pilot(self, C: float) -> Floats | None:
@@ -60,7 +61,7 @@ class LogisticLearner(Learner):
             known = [theta for theta in self._full_fits.values() if theta is not None]
             starts = known[-1][None] if known else None
             n_pilot = self._solver.data.n_rows // _PILOT_STRIDE
-            if starts is None and rough_tol and n_pilot >= _PILOT_ROWS * self._solver.size:
+            if starts is None and rough_tol and self._is_tall:
                 starts = self._pilot(C)
                 # The tolerance is relative to the start, which is now within the pilot's noise.
                 rough_tol = min(2.0 * rough_tol * math.sqrt(n_pilot / self._solver.size), 0.3)
@@ -138,6 +139,12 @@ class LogisticLearner(Learner):
         is_possible = self._can_give(responses) and solver.settings.class_weights is not None
         for model in self._Cs.argsort() if is_possible else ():
             C = float(self._Cs[model])
-            if (theta := self._full_fit(C)) is not None:
-                raw[model], solved[model] = logistic_left_out(solver, C, theta)
+            is_smooth = solver.settings.l1_ratio == 0.0 and math.isfinite(C)
+            # The step that finishes a rough fit squares its error.
+            slacks = [math.sqrt(solver.settings.tol)] * (
+                is_smooth and self._is_tall and self._may_warm
+            )
+            for slack in (*slacks, 0.0):
+                if not solved[model].any() and (theta := self._full_fit(C, slack / 3)) is not None:
+                    raw[model], solved[model] = logistic_left_out(solver, C, theta, slack)
         return Answers(class_responses(raw, responses), solved)

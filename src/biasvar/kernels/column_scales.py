@@ -1,6 +1,5 @@
 """Each column's centre and scale, from a set of training rows."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +10,8 @@ from biasvar.kernels.design import Design, column_at, row_span
 from biasvar.kernels.lanes import window
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.rows import RowSets, rows_of
+from biasvar.kernels.scaler import scaler_divisors
 from biasvar.kernels.vectors import add_row
-
-_EPSILON = float(np.finfo(np.float64).eps)
 
 
 class ColumnScaler(NamedTuple):
@@ -56,12 +54,10 @@ def _measure_set(
             squares[column] += weight * (values[place] - means[column]) ** 2
     for column in range(X.width):
         mean, unstored = means[column], 0.0 if is_dense else total - stored[column]
-        spread = math.sqrt((squares[column] + unstored * mean * mean) / total)
+        variance = (squares[column] + unstored * mean * mean) / total
         # Centring a column with unstored zeros would make every row dense.
         centres[index, column] = mean if unstored <= 0.0 else 0.0
-        # The spread of a constant column is only the rounding error of its mean.
-        is_constant = spread <= len(rows) * _EPSILON * abs(mean)
-        factors[index, column] = 1.0 if is_constant else 1.0 / spread
+        factors[index, column] = 1.0 / scaler_divisors(float(len(rows)), mean, variance)
 
 
 @kernel

@@ -12,13 +12,12 @@ from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.compiling import helper, inlined, kernel, uncounted
 from biasvar.kernels.design import Design, as_design
 from biasvar.kernels.lanes import padded
-from biasvar.kernels.linear import predict_sets
 from biasvar.kernels.losses import log_loss_terms, softmax_numerators
 from biasvar.kernels.native import dot_rows
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.row_products import combine_rows, multiply_rows
-from biasvar.kernels.rows import RowSets, repeat_set, rows_of
-from biasvar.kernels.table import BLOCK_ROWS, RemoteTable, Table, as_table, pack_rows
+from biasvar.kernels.rows import RowSets, rows_of
+from biasvar.kernels.table import BLOCK_ROWS, Table, as_table, pack_rows
 from biasvar.kernels.threads import run
 
 # What is made of the scores. ONE_AGAINST_REST is for scores that are each class's own log odds.
@@ -202,22 +201,13 @@ def _seconds(n_rows: int, values_per_row: float, n_scores: int) -> float:
     return n_rows * (values_per_row + 4.0) * (n_scores + 4.0) * 6e-11
 
 
-def _remote_scores(X: RemoteTable, coefs: Floats, levels: Floats) -> tuple[Floats, bool]:
-    everything, centres = repeat_set(np.arange(X.n_rows), 1), np.zeros((1, X.n_columns))
-    scores = predict_sets(X, everything, centres, coefs[None], levels[None])
-    return scores.T, bool(np.isfinite(scores).all())
-
-
 def predict_rows(
     X: Any, coefs: Floats, levels: Floats, kind: int = SCORES, labels: Ints | None = None
 ) -> tuple[np.ndarray, bool]:
     """Return rows × outputs, made from `X @ coefs.T + levels`, and False if X may not be finite.
 
-    X is a float array of any layout, CSR, or (for SCORES alone) a remote table.
-    Pass `labels` if and only if the kind is LABELS.
+    X is a float array of any layout, or CSR. Pass `labels` if and only if the kind is LABELS.
     """
-    if isinstance(X, RemoteTable):
-        return _remote_scores(X, coefs, levels)
     (n, p), n_scores = X.shape, len(coefs)
     seconds = _seconds(n, p if isinstance(X, np.ndarray) else 3 * X.nnz / n, n_scores)
     n_tasks = min(1 + int(seconds / _TASK_SECONDS), _MAX_TASKS, 2 + n // BLOCK_ROWS)
