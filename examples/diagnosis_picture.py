@@ -3,11 +3,11 @@
 import sys
 
 from matplotlib.figure import Figure
-from sklearn.datasets import make_friedman1
+from sklearn.datasets import load_diabetes
 
 import biasvar as bv
 
-X, y = make_friedman1(1000, noise=1.0, random_state=0)
+X, y = load_diabetes(return_X_y=True)
 diagnosis = bv.diagnose(bv.DecisionTreeRegressor(), X, y)
 print(diagnosis.headline, diagnosis.advice, sep="\n")
 
