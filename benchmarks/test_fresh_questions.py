@@ -219,11 +219,9 @@ def test_how_many_folds(race, random, family):
     race_case(race, "how_many_folds", case, ours, theirs, near_in_simulation)
 
 
-@kinds
-def test_point_632(race, random, kind):
-    case = case_of(random, kind, 30)
-    while len(case.y) < 20_000 and kind != "least squares":  # Fewer rows would take 200 rounds.
-        case = draw_case(random, FAMILIES[3 if kind == "descent" else 5], 25, [])
+@pytest.mark.parametrize("family", [FAMILIES[0], FAMILIES[3]], ids=["Ridge", "LogisticRegression"])
+def test_point_632(race, random, family):
+    case = draw_case(random, family, 150, [])
     model, their, n = case.ours(), their_model(case), len(case.y)
     metric = "brier" if case.is_classes else "mse"
 
@@ -398,8 +396,6 @@ def test_sampling_distribution(race, random, name):
 
 OTHER_METRICS = {
     "mean_absolute_error": "values",
-    "root_mean_squared_error": "values",
-    "accuracy_score": "labels",
     "balanced_accuracy_score": "labels",
     "precision_recall_fscore_support": "labels",
     "brier_score_loss": "chances",

@@ -17,7 +17,7 @@ from biasvar.kernels.arrays import Floats, frozen
 
 _IN_BAG = 0.632
 # Large data needs fewer rounds and fewer mismatched pairs, since each already averages many rows.
-_ROW_BUDGET = 10**6
+_ROW_BUDGET, _PAIR_BUDGET = 10**6, 250_000
 _MIN_ROUNDS, _MAX_ROUNDS = 25, 200
 
 
@@ -36,7 +36,7 @@ def _no_information_scores(card: Scorecard, fitted: Predictions) -> Floats:
     """Score targets against the predictions of other rows: all pairs, if there are few enough."""
     data, n_rows = card.data, card.data.n_rows
     order = np.random.default_rng(0).permutation(n_rows)
-    n_shifts = min(max(_ROW_BUDGET // n_rows, 1), n_rows)
+    n_shifts = min(max(_PAIR_BUDGET // n_rows, 1), n_rows)
     rows = np.tile(np.arange(n_rows), n_shifts)
     partners = sliding_window_view(np.tile(order, 2), n_rows)[
         n_rows : n_rows - n_shifts : -1
