@@ -96,7 +96,7 @@ def test_l1_logistic_fit(race):
         (100_000, 50, 0.0, 1e-3, 10),
         (100_000, 50, 0.5, 1e-3, 10),
         (500, 5000, 0.0, 1e-2, 2),
-        (200, 1000, 0.5, 1e-2, 2),  # At 500×5,000 the peer is too slow to repeat.
+        (200, 1000, 0.5, 1e-2, 2),  # At 500×5,000 the peer takes over a minute.
     ],
 )
 def test_lasso_cv(race, n, p, eps, target, correlation):

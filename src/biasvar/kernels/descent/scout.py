@@ -15,6 +15,7 @@ from biasvar.kernels.compiling import uncounted
 from biasvar.kernels.descent.walk import prefetch_span
 from biasvar.kernels.design import Design, row_span
 from biasvar.kernels.memory import CACHE_LINE_BYTES
+from biasvar.kernels.parallel import Team, stopped
 
 # An epoch reports its progress after this many rows.
 STRETCH = 512
@@ -34,13 +35,13 @@ def _peek(typing_context: Any, word: Any) -> Any:
 
 
 @uncounted
-def scout(X: Design, columns: Any, order: Ints, progress: Ints) -> float:
+def scout(team: Team, X: Design, columns: Any, order: Ints, progress: Ints) -> float:
     """Read the two stretches after the one that starts at `progress[0]`, as far as time allows.
 
     Return a sum of what was read, which the caller must store. Mere prefetches would be dropped.
     """
     visit, last, total = 0, len(order) - 1, 0.0
-    while visit <= last:
+    while visit <= last and not stopped(team):
         reached = _peek(progress)
         visit = max(visit, reached + STRETCH)
         if visit <= min(reached + 3 * STRETCH, last):

@@ -145,7 +145,7 @@ def _epoch_or_help(task: int, epoch: Any, loss: Floats, shuffling: Any, is_scout
         _copy(order, next_order)
         random[0] = shuffle(random[0], next_order)
     if is_scouted:
-        loss[1] = scout(X, X.columns, order, scratch.progress)
+        loss[1] = scout(team, X, X.columns, order, scratch.progress)
 
 
 @helper
@@ -173,6 +173,7 @@ def _descend(
     )
     scratch = new_scratch(X.width)
     seed, rate = resamples.seeds[resample], descents.rates[index]
+    # The second item of `epoch_loss` takes what the scout reads.
     random, epoch_loss = np.empty(1, np.uint64), np.empty(2)
     random[0] = stream(seed, int(state[STEPS]))
     is_full_batch = shared.batch_size >= len(train)
