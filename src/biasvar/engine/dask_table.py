@@ -4,6 +4,7 @@ Only X stays on the workers. The targets, weights and splits, a few values a row
 """
 
 import functools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -59,7 +60,8 @@ class DaskTable(RemoteTable):
         ]
 
     def map(self, function: Callable[..., Any], arguments: list[tuple | None]) -> tuple[Any, ...]:
-        with dask.config.set(_LARGE_GRAPHS_ARE_EXPECTED):
+        # Undoing a setting made before `distributed` is imported would delete its defaults too.
+        with dask.config.set(_LARGE_GRAPHS_ARE_EXPECTED if "distributed" in sys.modules else {}):
             return tuple(dask.compute(*self.tasks(function, arguments)))
 
     def check_finite(self) -> None:
