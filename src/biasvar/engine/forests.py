@@ -32,6 +32,8 @@ from biasvar.kernels.trees.one_column import grow_steps
 
 # Sorting one column of a node costs about as much as keeping this many in order.
 _NODE_SORT_COST = 2
+# At this many rows it costs twice that, as looking up their places misses the cache.
+_CACHED_ROWS = 100_000
 # Where a bag is under one row in this many, a few trees at a time get only the rows they drew.
 _THIN_BAG = 64
 _THIN_TREES = 4  # For each thread.
@@ -96,7 +98,8 @@ class ForestGrower:
         if settings.max_bins or settings.shape.max_features >= n_features:
             return False
         levels = math.log2(2 * settings.shape.most_leaves(bag))
-        sorting = _NODE_SORT_COST * (settings.shape.max_features + 1) * bag * levels
+        misses = 1 + min(2.0, math.sqrt(size / _CACHED_ROWS))
+        sorting = _NODE_SORT_COST * misses * (settings.shape.max_features + 1) * bag * levels
         # A column that is mostly its lowest value costs next to nothing to keep in order.
         lowest, middle = samples.entries[:, [0, samples.spans[0, 1] // 2]].T >> RANK_SHIFT
         keeping = n_features * size + np.count_nonzero(lowest != middle) * bag * levels

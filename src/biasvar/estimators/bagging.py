@@ -103,6 +103,35 @@ class _Bagging(Ensemble):
         )
         return random.choice(n_features, count, replace=self.bootstrap_features)
 
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit a copy of the model on each bag.
+
+        With a bootstrap, rows are drawn in proportion to their weights. Without, members get them.
+        """
+        data = self._dataset(X, y, sample_weight)
+        bagger, rows = self._bagger(data), weighted_rows(all_rows(data.n_rows), data.weights)
+        is_count = isinstance(self.max_samples, numbers.Integral)
+        if is_count and not self.bootstrap and len(rows.rows) < (self.max_samples or 0):
+            raise ValueError(f"max_samples is more than the {len(rows.rows)} rows to draw from.")
+        self._record_targets(data.classes)
+        self.estimator_, self._response = self._model(), bagger.response
+        self._members: list[Any] = []
+        self._member_columns: list[Ints | None] = []
+        self._forest: Any = None  # Takes the members' place if they are plain trees.
+        seed, unseen = np.array([as_seed(self.random_state)]), OutOfBag(data)
+        batches = (
+            bagger.draw(rows, seed, part) for part in chunks(self._size(), 24 * data.n_rows, 2)
+        )
+        is_forest = (
+            type(bagger.model) in (DecisionTreeClassifier, DecisionTreeRegressor)
+            and getattr(bagger.model, "class_weight", None) is None
+            and not self._draws_columns(self.n_features_in_)
+        )
+        with thread_limit(self.n_jobs):
+            (self._fit_trees if is_forest else self._fit_members)(bagger, batches, unseen)
+        unseen.report(self)
+        return self
+
     def _fit_members(self, bagger: Bagger, batches: Batches, unseen: OutOfBag) -> None:
         for bags, seeds in batches:
             columns = [self._columns(seed) for seed in seeds]
@@ -132,35 +161,6 @@ class _Bagging(Ensemble):
                     unseen.add_trees(grower.X, grown.trees, own)
         self._forest = model._keep(bagger.data.classes, store.finish(), np.concatenate(gains))
         self._member_columns = [None] * len(self._seeds)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit a copy of the model on each bag.
-
-        With a bootstrap, rows are drawn in proportion to their weights. Without, members get them.
-        """
-        data = self._dataset(X, y, sample_weight)
-        bagger, rows = self._bagger(data), weighted_rows(all_rows(data.n_rows), data.weights)
-        is_count = isinstance(self.max_samples, numbers.Integral)
-        if is_count and not self.bootstrap and len(rows.rows) < (self.max_samples or 0):
-            raise ValueError(f"max_samples is more than the {len(rows.rows)} rows to draw from.")
-        self._record_targets(data.classes)
-        self.estimator_, self._response = self._model(), bagger.response
-        self._members: list[Any] = []
-        self._member_columns: list[Ints | None] = []
-        self._forest: Any = None
-        seed, unseen = np.array([as_seed(self.random_state)]), OutOfBag(data)
-        batches = (
-            bagger.draw(rows, seed, part) for part in chunks(self._size(), 24 * data.n_rows, 2)
-        )
-        is_forest = (
-            type(bagger.model) in (DecisionTreeClassifier, DecisionTreeRegressor)
-            and getattr(bagger.model, "class_weight", None) is None
-            and not self._draws_columns(self.n_features_in_)
-        )
-        with thread_limit(self.n_jobs):
-            (self._fit_trees if is_forest else self._fit_members)(bagger, batches, unseen)
-        unseen.report(self)
-        return self
 
     @property
     def estimators_(self) -> list[Any]:
