@@ -1,6 +1,7 @@
 """The data of one call, checked once and converted only as far as a route needs."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -90,6 +91,18 @@ def take_rows(X: Any, rows: Ints) -> Any:
     X = X.array if isinstance(X, RemoteTable) else X
     is_gathered = hasattr(X, "iloc") or hasattr(X, "num_rows")  # pandas and Arrow
     return X.take(rows) if is_gathered else X[rows]
+
+
+def stack_rows(tables: Sequence[Any]) -> Any:
+    """Join tables one below the other: data frames of one library, or arrays, dense or sparse."""
+    if any(map(sparse.issparse, tables)):
+        blocks = [each if sparse.issparse(each) else sparse.csr_matrix(each) for each in tables]
+        return sparse.vstack(blocks, format="csr")
+    if hasattr(tables[0], "iloc"):
+        return sys.modules["pandas"].concat(tables, ignore_index=True)
+    if hasattr(tables[0], "vstack"):
+        return sys.modules["polars"].concat(tables, how="vertical_relaxed")
+    return np.concatenate(tables)
 
 
 def _check_compressed(X: Any) -> None:

@@ -101,7 +101,7 @@ def _known_plan(cv: Any, data: Dataset, seed: int | None) -> Plan | None:
         return None
     repeats = getattr(cv, "n_repeats", 1)
     folds = cv.cvargs["n_splits"] if hasattr(cv, "cvargs") else cv.n_splits
-    if not (isinstance(folds, numbers.Integral) and folds >= 2):
+    if not (isinstance(folds, numbers.Integral) and int(folds) >= 2):
         return None
     if kind in _PLAIN:
         return plain_folds(data.n_rows, int(folds), seed, repeats)
@@ -126,7 +126,7 @@ def from_splitter(cv: Any, data: Dataset, seed: int | None = None) -> Plan:
     def pairs() -> Any:
         return cv.split(data.X, data.y, data.group_labels)
 
-    is_seeded = isinstance(own_seed, numbers.Integral) and 0 <= own_seed < 2**32
+    is_seeded = isinstance(own_seed, numbers.Integral) and 0 <= int(own_seed) < 2**32
     # Another library's splitter may draw different splits each time, so its splits are kept.
     if not (type(cv).__module__.startswith("sklearn.") and (is_seeded or not shuffles)):
         return listed(pairs(), data.n_rows)

@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from biasvar.augmenters import Copier
+from biasvar.engine.dataset import stack_rows
 from biasvar.engine.refit import weight_keywords
 from biasvar.inputs import as_seed, check_length, check_weights, count_rows
 
@@ -28,21 +29,11 @@ def _private_copy(X: Any) -> Any:
 
 def _joined(X: Any, added: Any) -> Any:
     """Return X followed by the added rows, in X's kind of container."""
-    if sparse.issparse(X):
-        return sparse.vstack([X, sparse.csr_array(added)], format="csr")
-    if hasattr(X, "iloc"):
-        import pandas as pd
-
-        if not hasattr(added, "iloc"):
-            added = pd.DataFrame(added, columns=X.columns)
-        return pd.concat([X, added], ignore_index=True)
-    if hasattr(X, "vstack"):
-        import polars as pl
-
-        if not hasattr(added, "vstack"):
-            added = pl.DataFrame(added, schema=X.columns, orient="row")
-        return pl.concat([X, added], how="vertical_relaxed")
-    return np.concatenate([X, added])
+    if hasattr(X, "iloc") and not hasattr(added, "iloc"):
+        added = type(X)(added, columns=X.columns)
+    elif hasattr(X, "vstack") and not hasattr(added, "vstack"):
+        added = type(X)(added, schema=X.columns, orient="row")
+    return stack_rows([X, added])
 
 
 class Augmented(MetaEstimatorMixin, BaseEstimator):

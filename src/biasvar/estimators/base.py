@@ -47,6 +47,7 @@ class Estimator(BaseEstimator):
     _accepts_nan: ClassVar[bool] = False
     _accepts_many_targets: ClassVar[bool] = False
     _accepts_dask: ClassVar[bool] = False
+    n_features_in_: int
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         if "fit" in vars(cls):
@@ -73,7 +74,8 @@ class Estimator(BaseEstimator):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters by name; with `deep`, those of any inner models too."""
         # scikit-learn's inspects the signature at every call, and a search makes many calls.
-        params = {name: getattr(self, name) for name in _parameter_names(type(self))}
+        kind: type = type(self)
+        params = {name: getattr(self, name) for name in _parameter_names(kind)}
         is_nested = deep and any(hasattr(value, "get_params") for value in params.values())
         return dict(super().get_params()) if is_nested else params
 
@@ -102,7 +104,7 @@ class Estimator(BaseEstimator):
             is_named_alike = names == ([] if known is None else known.tolist())
             return is_named_alike and X.shape[1] == self.n_features_in_
         self.n_features_in_ = X.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if names:
             self.feature_names_in_ = np.array(names, object)
         return True

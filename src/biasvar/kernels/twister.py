@@ -90,7 +90,7 @@ def _shuffle(state: Twister, mask: int, items: Ints) -> None:
             _renew(state)
             place = np.int64(0)
         draw = _tempered(np.int64(state[place])) & mask
-        other = np.uint64(min(draw, last))  # A rejected draw swaps the last item with itself.
+        other = np.uint64(draw if draw <= last else last)  # A rejected draw swaps nothing.
         items[np.uint64(last)], items[other] = items[other], items[np.uint64(last)]
         last -= int(draw <= last)
         if last <= mask >> 1:

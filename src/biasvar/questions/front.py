@@ -10,10 +10,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 
 from biasvar.engine.copies import seeded_clone
-from biasvar.engine.dataset import take_rows
+from biasvar.engine.dataset import stack_rows, take_rows
 from biasvar.engine.refit import weight_keywords
 from biasvar.questions.fewer_splits import Pair
-from biasvar.questions.population import stack_rows
 from biasvar.questions.trial import Trial
 
 Steps = list[tuple[str, Any]]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
 
-from biasvar.engine.dataset import make_dataset
+from biasvar.engine.dataset import make_dataset, stack_rows
 from biasvar.engine.plans import BATCH_ROWS, Plan
 from biasvar.engine.resampling import Resampler
 from biasvar.engine.splits import Splits
@@ -45,9 +45,7 @@ def _stacked(name: str, train: Any, test: Any) -> Any:
         raise ValueError(
             f"{name}_train has shape {sides[0].shape}, but {name}_test has {sides[1].shape}."
         )
-    if any(map(sparse.issparse, sides)):
-        return sparse.vstack(list(map(sparse.csr_matrix, sides)), format="csr")
-    return np.concatenate(sides)
+    return stack_rows(sides)
 
 
 def _bootstrap_plan(n_train: int, n_test: int, rounds: int, seed: int) -> Plan:

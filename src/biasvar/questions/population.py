@@ -1,32 +1,20 @@
 """A known truth, from which any number of data sets can be drawn."""
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from biasvar.engine.dataset import Dataset
+from biasvar.engine.dataset import Dataset, stack_rows
 from biasvar.inputs import check_finite, check_length, check_number, count_rows
 from biasvar.kernels.arrays import Floats, frozen
 
 # Cells of X that are drawn at a time, unless enough data sets to share among threads have more.
 _BATCH_CELLS, _FEWEST_STACKED = 2**22, 2
 _STREAM_CELLS = 2**16  # Drawn from one random stream, by one thread.
-
-
-def stack_rows(tables: Sequence[Any]) -> Any:
-    """Join arrays, sparse matrices or data frames, one below the other."""
-    if sparse.issparse(tables[0]):
-        return sparse.vstack(tables, format="csr")
-    library = type(tables[0]).__module__.partition(".")[0]
-    if library in ("pandas", "polars"):
-        return sys.modules[library].concat(tables)
-    return np.concatenate(tables)
 
 
 def as_table(X: Any) -> Any:
