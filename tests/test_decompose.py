@@ -108,10 +108,10 @@ def test_net_variance_is_near_the_truth():
         return rng.standard_normal((n, 3))
 
     model, rng = bv.DecisionTreeClassifier(), np.random.default_rng(0)
-    truth = bv.simulate(model, chance, sample, n=1800, loss="zero_one", rounds=40)
-    tables = [sample(rng, 2000) for _ in range(6)]  # One estimate strays by a third.
+    truth = bv.simulate(model, chance, sample, n=1800, loss="zero_one", rounds=200)
+    tables = [sample(rng, 2000) for _ in range(20)]  # One estimate strays by a third.
     found = [bv.decompose(model, X, rng.random(2000) < chance(X), loss="zero_one") for X in tables]
-    assert np.mean([each.variance for each in found]) == pytest.approx(truth.variance, rel=0.3)
+    assert np.mean([each.variance for each in found]) == pytest.approx(truth.variance, rel=0.2)
 
 
 def test_guessing_coin_flips_has_little_net_variance():

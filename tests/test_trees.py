@@ -70,7 +70,8 @@ def test_every_split_is_the_best_of_an_exhaustive_search(criterion, width, seed,
 @pytest.mark.parametrize(
     "limit",
     [
-        {"max_depth": 3, "min_samples_leaf": 10},
+        {"max_depth": 2},
+        {"max_depth": 3, "min_samples_leaf": 10},  # In smaller leaves, columns tie.
         {"max_leaf_nodes": 9},
         {"min_samples_leaf": 0.05},
         {"min_samples_split": 60, "min_samples_leaf": 10},
