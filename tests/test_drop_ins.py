@@ -185,3 +185,9 @@ def test_compiled_draws_equal_numpys(bound):
     for count in (5, 2000, 619):
         assert_array_equal(draw_integers(ours, bound, count), theirs.randint(bound, size=count))
         assert_array_equal(shuffled(ours, np.arange(count)), theirs.permutation(count))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_score_that_one_class_cannot_define_is_nan():
+    X, model = np.arange(20.0)[:, None], bv.DecisionTreeClassifier()
+    assert np.isnan(bv.cross_val_score(model, X, np.zeros(20), scoring="neg_log_loss")).all()

@@ -311,3 +311,29 @@ def test_bad_values_are_named(value, message, l1_ratio):
     X[3, 1] = value
     with pytest.raises(ValueError, match=message):
         LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+
+
+def assert_reaches_the_minimum(X, y):
+    def objective(model):
+        chances = model.predict_proba(X)[np.arange(len(y)), y]
+        return (0.5 * np.sum(model.coef_**2) - np.log(chances).sum()) / len(y)
+
+    exact = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10, max_iter=300)
+    assert objective(LogisticRegression().fit(X, y)) < objective(exact.fit(X, y)) + 1e-3
+
+
+def test_rare_large_values_that_a_sample_of_rows_misses():
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(100_000, 30))
+    y = (2 * X[:, -1] + rng.logistic(size=len(X)) > 0) * 1
+    X[:, :3] = 0
+    for column in range(3):
+        X[rng.choice(len(X), 3), column] = 1e4
+    assert_reaches_the_minimum(X, y)
+
+
+def test_a_strong_common_factor_in_a_wide_table():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 1500))
+    y = (1.5 * X[:, -2:] + rng.gumbel(size=(1000, 2))).argmax(axis=1)
+    assert_reaches_the_minimum(X + 1000 * rng.normal(size=(1000, 1)), y)

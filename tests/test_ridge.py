@@ -351,3 +351,16 @@ def test_penalised_leverage_is_a_rows_pull_on_its_own_fit():
     weights = np.arange(12.0)
     hat = oracle.ridge(X, np.eye(12), 2.0, weights)(X)
     assert_allclose(bv.leverage(X, alpha=2.0, sample_weight=weights), np.diag(hat), atol=1e-12)
+
+
+@pytest.mark.parametrize("offset", [1e6, 1.7e9])
+def test_a_full_column_with_an_offset_in_a_large_sparse_table(offset):
+    rng = np.random.default_rng(0)
+    rest = sparse.random_array((4100, 4500), density=0.003, rng=0, format="csr")
+    column = rng.integers(-99, 99, size=(4100, 1)) / 32
+    y = column[:, 0] + rng.normal(size=4100)
+    near, far = (sparse.hstack([column + own, rest], format="csr") for own in (0, offset))
+    expected = bv.Ridge().fit(near, y)
+    found = bv.Ridge().fit(far, y)
+    assert_allclose(found.coef_, expected.coef_, atol=1e-8)
+    assert_allclose(found.predict(far), expected.predict(near), atol=1e-5)

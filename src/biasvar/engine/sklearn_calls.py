@@ -53,6 +53,8 @@ def _matches_scorer(metric: Metric, data: Dataset) -> bool:
     """Return whether the metric, on class positions, is what the scorer computes on labels."""
     if data.classes is None or not metric.for_classes:
         return data.classes is None and not metric.for_classes
+    if len(data.classes) < 2:  # Most scorers then fail or warn.
+        return False
     if metric.name == "roc_auc":
         return len(data.classes) == 2
     if metric.two_classes_only or (metric.name == "brier" and len(data.classes) == 2):

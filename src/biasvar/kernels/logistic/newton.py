@@ -50,6 +50,10 @@ from biasvar.kernels.vectors import add_scaled, inner, set_scaled
 _MEMORY = 10
 _FAST_DRIFT = 20.0
 _SAMPLED_ROUNDS = 3
+# A step cut to less than this share shows a poor curvature.
+_SHORT_STEP = 0.05
+# A mean slope of this many tolerances is no minimum, whatever a cheap curvature says.
+_STEEP = 10.0
 
 
 class Anchor(NamedTuple):
@@ -123,6 +127,7 @@ def _fit(
     width, has_gram = data.X.width + 1, schedule.gram_stride > 0
     curvature, whole = np.empty((width if has_gram else 2, width)), np.empty((0, 0))
     first, is_separated, ending, count = 0.0, False, UNFINISHED, 0
+    may_sample = True
     for number in range(schedule.max_rounds):
         fits.rounds[index], is_hessian = number + 1, number >= schedule.cheap_rounds
         is_anchored = number == 0 and len(anchor.sums) > 0
@@ -130,14 +135,16 @@ def _fit(
             curvature = np.empty((size, size))
         if number == 0 and not is_anchored:
             evaluate(team, data, sample, search.theta, point)
+        stride = schedule.stride if is_hessian else schedule.gram_stride
+        if not may_sample or number >= schedule.cheap_rounds + _SAMPLED_ROUNDS:
+            stride = 1
         if is_anchored:
             whole = anchor.hessians[-1]
             _leave_out_part(anchor, index, search, curvature)
         elif is_hessian:
-            stride = schedule.stride if number < schedule.cheap_rounds + _SAMPLED_ROUNDS else 1
             sample_hessian(team, data, sample, point.bends, stride, curvature)
         elif has_gram:
-            fill_shared_gram(team, data, search, schedule.gram_stride, curvature)
+            fill_shared_gram(team, data, search, stride, curvature)
         else:
             fill_diagonal(team, data, search, curvature)
         if is_hessian:
@@ -159,6 +166,10 @@ def _fit(
             # The step in hand will be taken too. Near a common start, its gain is predictable.
             rate = min(max(decrement / previous, 0.05), 1.0) if is_anchored and step else 1.0
             is_small = rate * decrement <= schedule.tol * min(first, 1.0)
+            if is_small and not is_hessian and not schedule.is_rough:
+                # A cheap curvature can hide a slope, as beside a factor that all columns share.
+                for j in range(size):
+                    is_small &= abs(gradient[j]) <= _STEEP * schedule.tol * search.total_weight
             is_last, previous = step == steps, decrement
             needs_proof = is_hessian and not schedule.is_rough
             is_done = decrement <= NEGLIGIBLE or (is_small and not needs_proof)
@@ -179,6 +190,10 @@ def _fit(
             if length == 0.0:
                 evaluate(team, data, sample, search.theta, point)
                 count = 0
+                break
+            if stride > 1 and length < _SHORT_STEP:
+                # The sample missed rows that matter, and steps from it would only seem small.
+                may_sample, count, first = False, 0, 0.0
                 break
             slot = 2 * (count % _MEMORY)
             is_convex = _remember(search, length, gradient, past[slot], past[slot + 1])

@@ -13,6 +13,7 @@ from scipy.sparse import issparse
 from biasvar.kernels.arrays import Bools, Floats, frozen
 from biasvar.kernels.compiling import exact_helper, helper, kernel
 from biasvar.kernels.lanes import LANES, load, store, zero_lanes
+from biasvar.kernels.offsets import remove_stored_offsets
 from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.scatter import SMALLEST_VARIANCE
 from biasvar.kernels.threads import run
@@ -276,6 +277,8 @@ def solve_iteratively(
     arrays = frozen(y.T), frozen(weights), frozen(alphas)
     systems = _Systems(*arrays, bool(has_intercept), max_steps, n_parts)
     solve, seconds = _solve_one if count == 1 else _solve_many, count * (X.nnz + 3 * p) * 1e-7
-    run(solve, _Rows(frozen(X.data), *positions), systems, out, seconds=seconds)
+    values, shift = remove_stored_offsets(X) if has_intercept else (X.data, np.zeros(p))
+    run(solve, _Rows(frozen(values), *positions), systems, out, seconds=seconds)
     coefs, intercepts, converged = out
+    intercepts -= np.einsum("ij,j->i", coefs, shift)
     return SparseFits(coefs.reshape(*shape, p), intercepts.reshape(shape), converged.reshape(shape))
