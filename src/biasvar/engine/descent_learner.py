@@ -15,7 +15,7 @@ from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.descent.training import BOUNCING, DIVERGED, UNFINISHED, Stopping
 from biasvar.kernels.losses import LOG
-from biasvar.kernels.predictions import score_sets
+from biasvar.kernels.predictions import raw_scores
 from biasvar.kernels.rows import select_sets
 
 # Weights that may be held at once. It matters for wide sparse data under many splits.
@@ -79,7 +79,7 @@ class DescentLearner(Learner):
         shape = (len(resamples.seeds), trainer.n_outputs, len(stopping.checkpoints))
         tests, weights = select_sets(splits.test, piece), records.weights.reshape(*shape, -1)
         weights = weights.swapaxes(1, 2)
-        raw = score_sets(trainer.design, tests, weights[..., :-1], weights[..., -1])
+        raw = raw_scores(trainer.design, tests, weights[..., :-1], weights[..., -1])
         if shape[2] == 1:  # A sweep over max_iter stops short on purpose.
             warn_unless_settled(records.statuses, stopping)
         return raw, records.statuses.reshape(shape).max(axis=1).T < DIVERGED

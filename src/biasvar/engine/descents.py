@@ -14,7 +14,7 @@ from biasvar.kernels.column_scales import measure_columns
 from biasvar.kernels.descent.epoch import NO_CLASS, Method, descent_state
 from biasvar.kernels.descent.training import Descents, Records, Resamples, Stopping, train
 from biasvar.kernels.design import Design, as_design
-from biasvar.kernels.rows import RowSets, repeat_set, rows_of, stack_sets
+from biasvar.kernels.rows import RowSets, all_rows, rows_of, stack_sets
 from biasvar.kernels.table import NO_WEIGHTS
 
 _SECONDS_PER_ROW = 3e-8
@@ -50,7 +50,7 @@ class Trainer:
 
     def whole(self, seed: int) -> Resamples:
         """Return the one resample that trains on every row."""
-        return self.resamples(repeat_set(np.arange(self.data.n_rows), 1), np.array([seed]))
+        return self.resamples(all_rows(self.data.n_rows), np.array([seed]))
 
     def squared_row_length(self) -> float:
         """Return the mean of ‖x‖² + 1, about the columns' means if there is an intercept."""

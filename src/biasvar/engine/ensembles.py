@@ -11,10 +11,9 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Predictions, Response
 from biasvar.engine.refit import unanswered
 from biasvar.engine.splits import Splits
-from biasvar.engine.tree_rows import weighted_rows
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.rows import RowSets, positions, select_sets, set_sizes
+from biasvar.kernels.rows import RowSets, positions, select_sets, set_sizes, weighted_rows
 from biasvar.kernels.trees.bags import count_draws
 
 

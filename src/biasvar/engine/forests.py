@@ -12,14 +12,9 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.ensembles import EnsembleLearner, bag_sizes, count_bags
 from biasvar.engine.learner import Predictions, Response
 from biasvar.engine.sorted_columns import sorted_samples
-from biasvar.engine.tree_rows import (
-    Shape,
-    add_predictions,
-    as_grid,
-    empty_trees,
-    node_bytes,
-    some_trees,
-)
+from biasvar.engine.tree_predictions import add_predictions, as_grid
+from biasvar.engine.tree_shape import Shape
+from biasvar.engine.tree_store import empty_trees, node_bytes, some_trees
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.rows import RowSets, positions, row_sets, select_sets, set_sizes

@@ -29,8 +29,8 @@ from biasvar.kernels.lasso.coordinate import UNFINISHED
 from biasvar.kernels.lasso.paths import PathFits
 from biasvar.kernels.linear import predict_sets
 from biasvar.kernels.penalties import elastic_net
-from biasvar.kernels.predictions import score_sets
-from biasvar.kernels.rows import RowSets, flat_rows, repeat_set, rows_of, stack_sets
+from biasvar.kernels.predictions import raw_scores
+from biasvar.kernels.rows import RowSets, all_rows, flat_rows, rows_of, stack_sets
 from biasvar.kernels.scatter import Moments, merge_moments
 from biasvar.kernels.table import as_table
 from biasvar.kernels.threads import single_blas_thread
@@ -116,7 +116,7 @@ class TallLassoLearner(LassoLearner, MomentsLearner):
 
     @cached_property
     def _total(self) -> Moments:
-        return moments_of_sets(self.data, repeat_set(np.arange(self.data.n_rows), 1))
+        return moments_of_sets(self.data, all_rows(self.data.n_rows))
 
     def _seen(self, moments: Moments) -> Moments:
         """Return the moments as the objective sees them."""
@@ -197,9 +197,7 @@ class WideLassoLearner(LassoLearner):
 
     @single_blas_thread
     def fit_whole(self, starts: Floats | None = None) -> PathFits:
-        return self._unshifted(
-            self._paths(repeat_set(np.arange(self.data.n_rows), 1), starts, False)
-        )
+        return self._unshifted(self._paths(all_rows(self.data.n_rows), starts, False))
 
     def _batches(self, splits: Splits) -> Iterator[Splits]:
         step = max(_HELD_VALUES // (len(self.alphas) * self._shape[0] * self._shape[1]), 5)
@@ -210,7 +208,7 @@ class WideLassoLearner(LassoLearner):
         count, (n_targets, p), X = len(test.starts), self._shape, self.data.matrix
         coefs, levels = fits.coefs[:count], fits.levels[:count]
         if not isinstance(X, np.ndarray):
-            return score_sets(as_design(X), test, coefs, levels)
+            return raw_scores(as_design(X), test, coefs, levels)
         centres = np.tile(self._columns.shift, (count, 1))
         coefs, levels = coefs.reshape(count, -1, p), levels.reshape(count, -1)
         values = predict_sets(as_table(X), test, centres, coefs, levels)

@@ -20,7 +20,7 @@ from biasvar.kernels.logistic.newton import Anchor, fit_smooth
 from biasvar.kernels.logistic.proximal import fit_sparse
 from biasvar.kernels.logistic.search import Fits, Schedule
 from biasvar.kernels.offsets import MAX_OFFSET, remove_offsets
-from biasvar.kernels.rows import RowSets, flat_rows, repeat_set, set_sizes
+from biasvar.kernels.rows import RowSets, all_rows, flat_rows, set_sizes
 from biasvar.kernels.table import as_table
 
 # A Hessian that costs less than this many passes over the rows, or seconds, is used from the start.
@@ -96,7 +96,7 @@ class LogisticSolver:
         self.shape = (self.n_scores, X.shape[1] + 1)
         self.size = math.prod(self.shape)
         self._row_seconds = _row_seconds(self.matrix, self.n_scores)
-        self.all_rows = repeat_set(np.arange(data.n_rows), 1)
+        self.all_rows = all_rows(data.n_rows)
 
     @cached_property
     def _transposed(self) -> Design:

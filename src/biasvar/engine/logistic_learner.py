@@ -15,7 +15,7 @@ from biasvar.engine.split_moments import partition
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.logistic.search import AMBIGUOUS, CONVERGED
-from biasvar.kernels.predictions import score_sets
+from biasvar.kernels.predictions import raw_scores
 from biasvar.kernels.rows import repeat_set, select_sets
 
 # Parameters that may be held at once. It matters for wide sparse data under many splits.
@@ -113,7 +113,7 @@ class LogisticLearner(Learner):
     def _scores(self, splits: Splits) -> tuple[Floats, Bools]:
         thetas, solved = self._fit_all(splits)
         X = self._solver.labelled.X
-        return score_sets(X, splits.test, thetas[..., :-1], thetas[..., -1]), solved
+        return raw_scores(X, splits.test, thetas[..., :-1], thetas[..., -1]), solved
 
     def _can_give(self, responses: Sequence[Response]) -> bool:
         return "score" not in responses or self._solver.n_scores == 1

@@ -17,8 +17,7 @@ from biasvar.engine.routes import Family, find_families
 from biasvar.engine.splits import Splits
 from biasvar.inputs import as_seed, check_fits, is_dask_array
 from biasvar.kernels.arrays import Bools, Ints, frozen
-from biasvar.kernels.labels import put_rows
-from biasvar.kernels.rows import flat_rows, positions, row_sets, set_sizes
+from biasvar.kernels.rows import flat_rows, positions, put_rows, row_sets, set_sizes
 from biasvar.kernels.threads import single_blas_thread, thread_limit
 
 # Even when splits are huge, a compiled learner gets enough of them at once to fill a few threads.

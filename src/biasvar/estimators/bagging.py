@@ -18,13 +18,13 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner
 from biasvar.engine.refit import respond
 from biasvar.engine.routes import find_families
-from biasvar.engine.tree_rows import TreeStore, all_rows, weighted_rows
+from biasvar.engine.tree_store import TreeStore
 from biasvar.estimators.ensemble import Ensemble, ProbableClass, check_count_or_share
 from biasvar.estimators.out_of_bag import OutOfBag, check_oob_score
 from biasvar.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor, feature_count
 from biasvar.inputs import as_seed, check_choice
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.rows import RowSets, rows_of
+from biasvar.kernels.rows import RowSets, all_rows, rows_of, weighted_rows
 from biasvar.kernels.threads import thread_limit
 
 # Some bags, and a seed for each.

@@ -14,15 +14,9 @@ from biasvar.engine.class_scores import probabilities
 from biasvar.engine.class_weights import class_weighted
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner
-from biasvar.engine.tree_rows import (
-    Shape,
-    TreeStore,
-    add_predictions,
-    all_rows,
-    as_grid,
-    some_trees,
-    weighted_rows,
-)
+from biasvar.engine.tree_predictions import add_predictions, as_grid
+from biasvar.engine.tree_shape import Shape
+from biasvar.engine.tree_store import TreeStore, some_trees
 from biasvar.estimators.ensemble import (
     Ensemble,
     ProbableClass,
@@ -31,6 +25,7 @@ from biasvar.estimators.ensemble import (
 from biasvar.inputs import as_seed, check_choice, check_number
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.losses import HUBER, LOG, SQUARED, Loss
+from biasvar.kernels.rows import all_rows, weighted_rows
 from biasvar.kernels.trees.bins import MAX_BINS
 
 

@@ -7,11 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from biasvar.engine.forests import ForestSettings
-from biasvar.engine.tree_rows import (
-    TreeStore,
-    all_rows,
-    weighted_rows,
-)
+from biasvar.engine.tree_store import TreeStore
 from biasvar.estimators.ensemble import check_count_or_share
 from biasvar.estimators.out_of_bag import OutOfBag, check_oob_score
 from biasvar.estimators.tree import (
@@ -23,6 +19,7 @@ from biasvar.estimators.tree import (
 )
 from biasvar.inputs import as_seed, check_choice
 from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.rows import all_rows, weighted_rows
 from biasvar.kernels.threads import thread_limit
 
 

@@ -8,7 +8,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.forests import as_answers
-from biasvar.engine.tree_rows import add_predictions, as_grid
+from biasvar.engine.tree_predictions import add_predictions, as_grid
 from biasvar.inputs import check_choice
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import stack_sets

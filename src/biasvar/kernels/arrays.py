@@ -15,6 +15,6 @@ def frozen(values: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray[Any]:
 
     Numba compiles anew for every layout and writability, so kernel inputs all pass through here.
     """
-    view = np.ascontiguousarray(values, dtype=dtype).view()
-    view.flags.writeable = False
+    view = np.ascontiguousarray(values, dtype).view()
+    view.setflags(write=False)
     return view

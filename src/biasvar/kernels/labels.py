@@ -1,8 +1,8 @@
-"""Groups rows by a small whole number, such as their fold, and puts them back in order."""
+"""Rows grouped by a small whole number, such as their fold or class."""
 
 import numpy as np
 
-from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.arrays import Ints, frozen
 from biasvar.kernels.compiling import kernel
 from biasvar.kernels.rows import RowSets
 
@@ -26,9 +26,3 @@ def sets_by_label(labels: Ints, n_labels: int) -> RowSets:
     _counting_sort(frozen(labels, np.int64), bounds, rows)
     bounds = frozen(bounds[:-1], np.int64)
     return RowSets(frozen(rows, np.int64), bounds[:-1], bounds[1:], bounds)
-
-
-def put_rows(table: Floats, rows: Ints, values: Floats) -> None:
-    """Do `table[rows] = values` for a C-ordered table, with each row moved as one item."""
-    line = np.dtype(np.float64 if table.shape[1] == 1 else (np.void, table.strides[0]))
-    table.view(line)[:, 0][rows] = frozen(values).view(line)[:, 0]

@@ -239,13 +239,13 @@ def _score_set(
 
 
 @kernel
-def _score_sets(
+def _raw_scores(
     team: Team, X: Design, sets: RowSets, coefs: Floats, levels: Floats, out: Floats
 ) -> None:
     for_each(team, _score_set, len(sets.starts), (X, sets, coefs, levels, out))
 
 
-def score_sets(X: Design, sets: RowSets, coefs: Floats, levels: Floats) -> Floats:
+def raw_scores(X: Design, sets: RowSets, coefs: Floats, levels: Floats) -> Floats:
     """Return models × rows (set after set) × scores.
 
     `coefs` is sets × models × scores × columns, and `levels` lacks the last axis.
@@ -255,5 +255,5 @@ def score_sets(X: Design, sets: RowSets, coefs: Floats, levels: Floats) -> Float
     per_row = X.width if X.starts is None else 3 * len(X.values) / len(X.starts)
     fits = frozen(coefs.reshape(count, len(out), -1)), frozen(levels.reshape(count, -1))
     seconds = _seconds(out.shape[1], per_row, len(out))
-    run(_score_sets, X, sets, *fits, out, seconds=seconds, uses_blas=False)
+    run(_raw_scores, X, sets, *fits, out, seconds=seconds, uses_blas=False)
     return out.reshape(n_models, n_scores, -1).swapaxes(1, 2)

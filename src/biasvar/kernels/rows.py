@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from biasvar.kernels.arrays import Ints, frozen
+from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.compiling import inlined, kernel
 
 
@@ -41,6 +41,12 @@ def stack_sets(sets: Sequence[Ints]) -> RowSets:
     return row_sets(sets[0] if len(sets) == 1 else np.concatenate(sets), bounds[:-1], bounds[1:])
 
 
+def all_rows(n_rows: int) -> RowSets:
+    """Return the one set that holds every row."""
+    bounds = frozen([0, n_rows], np.int64)
+    return RowSets(frozen(np.arange(n_rows), np.int64), bounds[:1], bounds[1:], bounds)
+
+
 def repeat_set(rows: Ints, times: int) -> RowSets:
     """Return the same set several times, stored once."""
     return row_sets(rows, np.zeros(times, np.int64), np.full(times, len(rows)))
@@ -63,9 +69,25 @@ def positions(starts: Ints, sizes: Ints) -> Ints:
 
 def flat_rows(sets: RowSets) -> Ints:
     """Return the rows of all sets, set after set: the row of each value that belongs to them."""
-    if np.array_equal(sets.starts[1:], sets.stops[:-1]):
+    if (sets.starts[1:] == sets.stops[:-1]).all():
         return sets.rows[sets.starts[0] : sets.stops[-1]]
     return sets.rows[positions(sets.starts, set_sizes(sets))]
+
+
+def weighted_rows(sets: RowSets, weights: Floats | None) -> RowSets:
+    """Return the sets without their rows of weight 0."""
+    if weights is None or weights.all():
+        return sets
+    rows = flat_rows(sets)
+    is_kept = weights[rows] > 0
+    bounds = np.concatenate([[0], is_kept.cumsum()])[sets.offsets]
+    return row_sets(rows[is_kept], bounds[:-1], bounds[1:])
+
+
+def put_rows(table: Floats, rows: Ints, values: Floats) -> None:
+    """Do `table[rows] = values` for a C-ordered table, with each row moved as one item."""
+    line = np.dtype(np.float64 if table.shape[1] == 1 else (np.void, table.strides[0]))
+    table.view(line)[:, 0][rows] = frozen(values).view(line)[:, 0]
 
 
 @kernel

@@ -17,7 +17,7 @@ from biasvar.engine.resampling import Resampler
 from biasvar.engine.scorecard import Scorecard
 from biasvar.inputs import as_seed, check_number
 from biasvar.kernels.arrays import Floats, frozen
-from biasvar.kernels.labels import put_rows
+from biasvar.kernels.rows import put_rows
 from biasvar.metrics.registry import AREAS, MEAN_AREAS
 from biasvar.questions.imbalance import (
     Imbalance,

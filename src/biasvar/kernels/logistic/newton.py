@@ -52,8 +52,6 @@ _FAST_DRIFT = 20.0
 _SAMPLED_ROUNDS = 3
 # A step cut to less than this share shows a poor curvature.
 _SHORT_STEP = 0.05
-# A mean slope of this many tolerances is no minimum, whatever a cheap curvature says.
-_STEEP = 10.0
 
 
 class Anchor(NamedTuple):
@@ -169,7 +167,7 @@ def _fit(
             if is_small and not is_hessian and not schedule.is_rough:
                 # A cheap curvature can hide a slope, as beside a factor that all columns share.
                 for j in range(size):
-                    is_small &= abs(gradient[j]) <= _STEEP * schedule.tol * search.total_weight
+                    is_small &= abs(gradient[j]) <= schedule.tol * search.total_weight
             is_last, previous = step == steps, decrement
             needs_proof = is_hessian and not schedule.is_rough
             is_done = decrement <= NEGLIGIBLE or (is_small and not needs_proof)

@@ -12,7 +12,14 @@ from biasvar.inputs import check_groups, encode_labels
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.draws import draw_rows
 from biasvar.kernels.labels import sets_by_label
-from biasvar.kernels.rows import RowSets, complements, flat_rows, repeat_set, row_sets, select_sets
+from biasvar.kernels.rows import (
+    RowSets,
+    all_rows,
+    complements,
+    flat_rows,
+    row_sets,
+    select_sets,
+)
 from biasvar.kernels.user_statistic import SHAPE_CHANGED
 from biasvar.metrics.families import launch
 from biasvar.metrics.resampled import batches
@@ -63,7 +70,7 @@ class Statistic(ABC):
 
     @cached_property
     def estimate(self) -> Floats:
-        return self.on_sets(repeat_set(np.arange(self.n_rows), 1))[0]
+        return self.on_sets(all_rows(self.n_rows))[0]
 
     def _over_batches(self, n_sets: int, make_sets: Callable[[range], RowSets]) -> Floats:
         values = np.empty((n_sets, *self.estimate.shape))
