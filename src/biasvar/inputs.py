@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.finite import has_finite_sum
+from biasvar.kernels.finite import is_surely_finite
 
 _CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _MISSING = {"None", "nan", "np.float64(nan)", "<NA>", "NaT"}
@@ -75,7 +75,7 @@ def check_finite(name: str, values: Any, *, allow_nan: bool = False, first_row: 
     if hasattr(values, "check_finite"):  # Its rows are on other machines.
         return values.check_finite()
     stored = values.data if sparse.issparse(values) else values
-    if stored.dtype.kind != "f" or has_finite_sum(stored):
+    if stored.dtype.kind != "f" or is_surely_finite(stored):
         return
     if sparse.issparse(values):
         values = values.tocoo()

@@ -9,9 +9,9 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.plans import BATCH_ROWS, Plan
 from biasvar.engine.splits import Splits
 from biasvar.inputs import check_number
-from biasvar.kernels.arrays import Ints
+from biasvar.kernels.arrays import Ints, frozen
 from biasvar.kernels.labels import sets_by_label
-from biasvar.kernels.rows import row_sets
+from biasvar.kernels.rows import RowSets
 from biasvar.kernels.twister import shuffled, twister
 
 
@@ -35,14 +35,15 @@ def _check_rows_suffice(n_rows: int, folds: int) -> None:
 def plain_folds(n_rows: int, folds: int, seed: int | None, repeats: int = 1) -> Plan:
     """The splits of scikit-learn's `KFold` and `RepeatedKFold`; unshuffled if there is no seed."""
     _check_rows_suffice(n_rows, folds)
-    sizes = n_rows // folds + (np.arange(folds) < n_rows % folds)
+    size, n_larger = divmod(n_rows, folds)
+    counted = np.arange(folds + 1)
+    bounds = frozen(counted * size + np.minimum(counted, n_larger), np.int64)
     if seed is None:
-        stops = sizes.cumsum()
-        test = row_sets(np.arange(n_rows), stops - sizes, stops)
+        test = RowSets(frozen(np.arange(n_rows), np.int64), bounds[:-1], bounds[1:], bounds)
         return Plan("folds", folds, lambda: [Splits(n_rows, test)])
 
     def deal() -> Iterator[Ints]:
-        state, in_order = twister(seed), np.arange(folds).repeat(sizes)
+        state, in_order = twister(seed), counted[:-1].repeat(bounds[1:] - bounds[:-1])
         for _ in range(repeats):
             fold_of_row = np.empty(n_rows, np.int64)
             fold_of_row[shuffled(state, np.arange(n_rows))] = in_order

@@ -12,7 +12,7 @@ from biasvar.engine.refit import unanswered
 from biasvar.engine.splits import Splits
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Ints, frozen
-from biasvar.kernels.finite import has_finite_sum
+from biasvar.kernels.finite import is_surely_finite
 from biasvar.kernels.rows import row_sets, set_sizes, stack_sets
 from biasvar.kernels.scaled_copies import scaled_copies
 
@@ -38,7 +38,7 @@ class ScaledLearner(Learner):
             data.weights is None
             and data.matrix.dtype == np.float32
             and np.asarray(take_rows(data.X, np.arange(1))).dtype == np.float32
-            and has_finite_sum(data.matrix)
+            and is_surely_finite(data.matrix)
         )
         self._float32 = frozen(data.matrix, np.float32) if is_plain_float32 else None
 

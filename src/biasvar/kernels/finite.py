@@ -7,7 +7,7 @@ from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.parallel import Team, for_each
 
-_BLOCK = 2**16
+_BLOCK, _FEW_VALUES = 2**16, 4096
 
 
 @helper
@@ -23,8 +23,10 @@ def _sum_blocks(team: Team, values: np.ndarray, sums: Floats) -> None:
     for_each(team, _sum_block, len(sums), (values, sums))
 
 
-def has_finite_sum(values: np.ndarray) -> bool:
-    """Return whether floats have a finite sum. If so they are all finite; if not, they may be."""
+def is_surely_finite(values: np.ndarray) -> bool:
+    """Return True only if all floats are finite. False may also mean that their sum overflows."""
+    if values.size <= _FEW_VALUES:  # Quicker than silencing a sum's overflow.
+        return bool(np.isfinite(values).all())
     is_packed = values.flags.forc and values.flags.aligned
     if values.size > 2 * _BLOCK and is_packed and values.dtype in (np.float32, np.float64):
         flat, sums = frozen(values.ravel("K"), values.dtype), np.empty(-(-values.size // _BLOCK))
