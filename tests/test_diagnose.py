@@ -19,9 +19,12 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 import biasvar as bv
 from biasvar.engine.copies import seeded_clone
 from biasvar.questions.diagnose import diagnose_each
+from biasvar.questions.front import split_front
 from biasvar.questions.references.fits import fit_references
+from biasvar.questions.references.noise import References
 from biasvar.questions.references.smoothers import _surprise
-from biasvar.questions.remedies.measure import _gain_of_choice
+from biasvar.questions.remedies.candidates import Candidates
+from biasvar.questions.remedies.measure import _Bench, _gain_of_choice
 from biasvar.questions.remedies.settings import changes
 from biasvar.questions.trial import make_trial
 from biasvar.questions.verdict import Evidence, judge
@@ -46,8 +49,8 @@ def remedy(found, name):
     return next(each for each in found.remedies if each.name == name)
 
 
-def trial_of(model, X, y):
-    return make_trial(model, X, y, None, FOLDS, None, None, None, None, 0)
+def trial_of(model, X, y, weights=None):
+    return make_trial(model, X, y, None, FOLDS, None, None, weights, None, 0)
 
 
 def table(n=240, rare_level=False):
@@ -241,11 +244,42 @@ def test_held_out_rows_never_reach_the_references(form):
     if form == "frame":
         X.iloc[::7, 0] = changed_X.iloc[::7, 0] = np.nan
     getattr(changed_X, "iloc", changed_X)[test[0], 0] = 1e6
+    weights, changed_weights = np.ones((2, len(y)))
+    changed_weights[test] = 50
     first, second = (
         fit_references(trial_of(bv.Ridge(), *data).shortened(), []).held_out[:, 1 : len(test)]
-        for data in ((X, y), (changed_X, changed_y))
+        for data in ((X, y, weights), (changed_X, changed_y, changed_weights))
     )
     np.testing.assert_allclose(first, second, rtol=1e-9)
+
+
+@pytest.mark.parametrize("front", [[], [SimpleImputer()]], ids=["alone", "behind an imputer"])
+@pytest.mark.parametrize("last", [bv.Ridge(), bv.LogisticRegression()], ids=repr)
+def test_held_out_rows_never_reach_the_remedies(front, last):
+    (X, y), model = draw("curved", 90, 3), make_pipeline(*front, last)
+    y, test = (y > 0) * 1.0, next(FOLDS.split(y))[1]
+
+    def losses_beside_a_row(size):
+        own_X, own_y, weights = X.copy(), y.copy(), np.ones(90)
+        own_X[test[0]], weights[test[0]] = size, size
+        own_y[test[0]] = size > 1 if hasattr(last, "C") else size
+        trial = trial_of(model, own_X, own_y, weights).shortened()
+        bench = _Bench(trial, split_front(model)[0])
+        found = Candidates(model, trial, bench.sample(), 60).worth_trying(1.0, None, lambda m: m)
+        assert {"an L1 penalty", "polynomial features", "boosting"} <= {c.remedy for c in found}
+        return bench.losses(found)[:, 1 : len(test)]
+
+    # Logistic fits agree to their tolerance.
+    np.testing.assert_allclose(losses_beside_a_row(1), losses_beside_a_row(100), atol=2e-5)
+
+
+def test_a_references_score_is_that_of_its_own_held_out_predictions():
+    X, y = draw("none", 60)
+    trial = trial_of(bv.LogisticRegression(), X, y > 0)
+    rows = np.concatenate([test for _, test in FOLDS.split(X)])
+    chances = fit_references(trial.shortened(), []).held_out[1, :, 1]
+    found = References(trial).panel(bv.LogisticRegression(), trial.loss).scores()
+    assert found["ridge"] == pytest.approx(np.mean((chances - (y > 0)[rows]) ** 2))
 
 
 def test_the_gaussian_process_follows_its_true_gradient():

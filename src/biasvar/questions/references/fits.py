@@ -139,19 +139,14 @@ def _fit_split(trial: Trial, table: Any, rows: Pair) -> Floats:
 
 
 def _boosted(trial: Trial, table: Floats, rows: Pair) -> Floats:
-    boosters = _boosters(trial.loss, len(rows[0]))
+    boosters, data = _boosters(trial.loss, len(rows[0])), trial.data
+    if data.weights is not None:  # Their penalty assumes training weights of mean 1.
+        weights = frozen(data.weights / data.weights[rows[0]].mean())
+        trial = replace(trial, data=replace(data, weights=weights))
     if trial.loss.n_classes or trial.targets.shape[1] == 1:
         return trial.predict_after(boosters, rows, table)
     outputs = (trial.of_output(output) for output in range(trial.targets.shape[1]))
     return np.concatenate([one.predict_after(boosters, rows, table) for one in outputs], axis=-1)
-
-
-def _for_references(trial: Trial) -> Trial:
-    """Return the trial under squared loss, with weights of mean 1, which the penalties assume."""
-    data = trial.data
-    if data.weights is not None:
-        data = replace(data, weights=frozen(data.weights / data.weights[data.weights > 0].mean()))
-    return replace(trial, data=data, loss=replace(trial.loss, name="squared"))
 
 
 def fit_references(trial: Trial, front: Steps) -> ReferenceFits | None:
@@ -159,7 +154,8 @@ def fit_references(trial: Trial, front: Steps) -> ReferenceFits | None:
     view = _table_view(trial, front)
     if view is None:
         return None
-    trial, random = _for_references(trial), np.random.default_rng([trial.seed, 4])
+    trial = replace(trial, loss=replace(trial.loss, name="squared"))
+    random = np.random.default_rng([trial.seed, 4])
     pairs, held_out, seen = list(trial.plan.pairs()), [], []
     for index, (train, test) in enumerate(pairs):
         train = random.permutation(some_rows(train, _MOST_BOOSTED_ROWS, random))

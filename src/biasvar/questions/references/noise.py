@@ -65,11 +65,10 @@ class Panel:
         self, fits: ReferenceFits, loss: SplitLoss, targets: Floats, weights: Floats
     ) -> None:
         self.loss, self.targets, self.weights = loss, targets, weights / weights.mean()
-        self.names, both = list(NAMES), np.stack(fits, axis=1)
+        both = np.stack(fits, axis=1)
         if loss.n_classes:
             linked = [_linked(own, targets, self.weights) for own in both[LEAST_SQUARES]]
             both = _as_probabilities(np.concatenate([both, linked]))
-            self.names += NAMES[LEAST_SQUARES]
         self.held_out, self.seen = both[:, 0], both[:, 1]
 
     def _losses(self, predictions: Floats) -> Floats:
@@ -78,9 +77,12 @@ class Panel:
         return self.loss.of_rows(self.targets, predictions)
 
     def scores(self) -> dict[str, float]:
-        """Return the held-out loss of each kind of reference, at its best setting."""
-        losses = np.average(self._losses(self.held_out), axis=1, weights=self.weights)
-        return {name: float(losses[np.equal(self.names, name)].min()) for name in self.names}
+        """Return the held-out loss of each kind of reference, at its best setting.
+
+        The softmax is fitted to held-out rows, so it is part of the mixture and of no reference.
+        """
+        losses = np.average(self._losses(self.held_out[: len(NAMES)]), axis=1, weights=self.weights)
+        return {name: float(losses[np.equal(NAMES, name)].min()) for name in NAMES}
 
     @single_blas_thread
     def noise(self, own: Floats) -> Noise:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, Stand
 from sklearn.utils import get_tags
 
 import biasvar
+from biasvar.engine.copies import variants
 from biasvar.engine.dataset import numeric_matrix
+from biasvar.kernels.arrays import Ints
 from biasvar.questions.front import joined, split_front
 from biasvar.questions.pipelines import last_step
 from biasvar.questions.references.fits import tree_sizes
@@ -26,6 +29,9 @@ _MOST_COLUMNS, _MOST_CUBIC_COLUMNS = 500, 120
 _MOST_CELLS = 2**27
 _UNEVEN_SCALES = 3.0
 
+# Gives the last step's penalty, by name, for a fit on these rows.
+Penalty = Callable[[Ints], dict[str, float]]
+
 
 class Candidate(NamedTuple):
     remedy: str
@@ -33,10 +39,24 @@ class Candidate(NamedTuple):
     change: str
     model: Any  # What follows the front, or the whole model if `keeps_front` is unset.
     keeps_front: bool = True
+    # If set, `model` has the penalty for all rows, which must not be scored on any of them.
+    penalty: Penalty | None = None
+
+    def settings_for(self, train: Ints) -> dict[str, float]:
+        """Return the parameters of `model` that have to come from a split's training rows."""
+        found = self.penalty(train) if self.penalty else {}
+        return {f"{self.model.steps[-1][0]}__{name}": value for name, value in found.items()}
+
+    def with_settings(self, settings: dict[str, float]) -> Any:
+        return variants(self.model, [settings])[0] if settings else self.model
 
 
 def to_dense(X: Any) -> Any:
     return X.toarray() if sparse.issparse(X) else X
+
+
+def _rounded(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
 
 
 def _is_linear(model: Any) -> bool:
@@ -70,27 +90,44 @@ class Candidates:
         every = [*self.opening, *steps]
         return every[0] if len(every) == 1 else make_pipeline(*every)
 
-    def _scaled(self, linear: Any, before: list[Any]) -> tuple[str, Any]:
-        """Return a description and a model. The model's own class weights are kept."""
+    def _penalised(
+        self, remedy: str, treats: str, linear: Any, penalty: Penalty, before: list[Any]
+    ) -> Candidate:
+        """Return a linear model on standardised columns. The model's own class weights are kept."""
+        linear.set_params(**penalty(np.flatnonzero(self.trial.data.row_weights)))
         if self.classify:
             linear.set_params(class_weight=getattr(self.last, "class_weight", None))
-        return " ".join(repr(linear).split()), self._chain(*before, StandardScaler(), linear)
+        change, model = (
+            " ".join(repr(linear).split()),
+            self._chain(*before, StandardScaler(), linear),
+        )
+        return Candidate(remedy, treats, change, model, penalty=penalty)
 
-    def _with_l2(self, strength: float) -> Any:
-        """Return a linear model with this penalty for each row, on standardised columns."""
-        total = strength * self.n_train * self.trial.data.row_weights.mean()
-        if self.classify:
-            return biasvar.LogisticRegression(C=float(f"{5 / total:.1g}"))
-        return biasvar.Ridge(alpha=float(f"{total:.1g}"))
+    def _mean_weight(self, rows: Ints) -> float:
+        weights = self.trial.data.weights
+        return 1.0 if weights is None else float(weights[rows].mean())
 
-    def _with_l1(self, strength: float) -> Any:
+    def _l2(self, strength: float, rows: Ints) -> dict[str, float]:
+        """`strength` is the penalty for each row."""
+        total = strength * self.n_train * self._mean_weight(rows)
+        return {"C": _rounded(5 / total, 1)} if self.classify else {"alpha": _rounded(total, 1)}
+
+    def _l1(self, strength: float, rows: Ints) -> dict[str, float]:
         """`strength` is in units of the correlation that a useless column has by chance."""
-        data = self.trial.data
         if self.classify:
-            total = strength * 0.4 * math.sqrt(self.n_train) * data.row_weights.mean()
-            return biasvar.LogisticRegression(C=float(f"{1 / total:.2g}"), l1_ratio=1.0)
-        spread = data.targets[data.row_weights > 0].std(axis=0).mean()
-        return biasvar.Lasso(alpha=float(f"{strength * spread / math.sqrt(self.n_train):.2g}"))
+            total = strength * 0.4 * math.sqrt(self.n_train) * self._mean_weight(rows)
+            return {"C": _rounded(1 / total, 2)}
+        spread = self.trial.data.targets[rows].std(axis=0).mean()
+        return {"alpha": _rounded(strength * spread / math.sqrt(self.n_train), 2)}
+
+    def _with_l2(self, remedy: str, treats: str, strength: float, before: list[Any]) -> Candidate:
+        linear = biasvar.LogisticRegression() if self.classify else biasvar.Ridge()
+        return self._penalised(remedy, treats, linear, partial(self._l2, strength), before)
+
+    def _with_l1(self, strength: float, before: list[Any]) -> Candidate:
+        linear = biasvar.LogisticRegression(l1_ratio=1.0) if self.classify else biasvar.Lasso()
+        penalty = partial(self._l1, strength)
+        return self._penalised("an L1 penalty", "variance", linear, penalty, before)
 
     def _settings(self) -> Iterator[Candidate]:
         for remedy, parameter, value in changes(self.rest, self.n_train):
@@ -101,13 +138,9 @@ class Candidates:
     def _penalties(self) -> Iterator[Candidate]:
         before = [step for _, step in self.steps if type(step) is PolynomialFeatures]
         for strength in (0.01, 0.1, 1.0):
-            yield Candidate(
-                "a stronger penalty", "variance", *self._scaled(self._with_l2(strength), before)
-            )
+            yield self._with_l2("a stronger penalty", "variance", strength, before)
         for strength in (0.3, 0.7, 1.5):
-            yield Candidate(
-                "an L1 penalty", "variance", *self._scaled(self._with_l1(strength), before)
-            )
+            yield self._with_l1(strength, before)
 
     def _polynomials(self) -> Iterator[Candidate]:
         for degree, most in ((2, _MOST_COLUMNS), (3, _MOST_CUBIC_COLUMNS)):
@@ -118,8 +151,8 @@ class Candidates:
             # Many products are nearly dependent, so a weaker penalty would need a slow solver.
             is_costly = self.classify or width > _MOST_CUBIC_COLUMNS
             for strength in (1e-3, 3e-2) if is_costly else (1e-5, 1e-3, 1e-1):
-                change, model = self._scaled(self._with_l2(strength), [expansion])
-                yield Candidate("polynomial features", "bias", f"degree {degree}, {change}", model)
+                found = self._with_l2("polynomial features", "bias", strength, [expansion])
+                yield found._replace(change=f"degree {degree}, {found.change}")
 
     def _boosting(self) -> Iterator[Candidate]:
         sizes = tree_sizes(self.n_train)

@@ -54,14 +54,20 @@ class _Bench:
 
     def losses(self, candidates: list[Candidate]) -> Floats:
         """Return candidates × held-out rows."""
-        trial, models = self.trial, [candidate.model for candidate in candidates]
-        if self.tables is None or not candidates[0].keeps_front:
+        trial, tables = self.trial, self.tables if candidates[0].keeps_front else None
+        settings = [[c.settings_for(train) for c in candidates] for train, _ in self.pairs]
+        if tables is None and all(own == settings[0] for own in settings):
+            models = list(map(Candidate.with_settings, candidates, settings[0]))
             return trial.cross_validate(trial.resampler(models)).losses
-        each = [
-            trial.loss.of_rows(trial.targets[rows[1]], trial.predict_after(models, rows, table))
-            for rows, table in zip(self.pairs, self.tables, strict=True)
-        ]
-        return np.concatenate(each, axis=1)
+        losses = []
+        for index, rows in enumerate(self.pairs):
+            models = list(map(Candidate.with_settings, candidates, settings[index]))
+            if tables is None:
+                (predictions,) = trial.predict(trial.resampler(models), [rows])
+            else:
+                predictions = trial.predict_after(models, rows, tables[index])
+            losses.append(trial.loss.of_rows(trial.targets[rows[1]], predictions))
+        return np.concatenate(losses, axis=1)
 
 
 def _those_that_fit(
