@@ -9,12 +9,13 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from numba.core.caching import NullCache
 from sklearn.base import clone, is_classifier
 from threadpoolctl import threadpool_limits
 
 import biasvar as bv
 from biasvar.kernels import threads
-from biasvar.kernels.compiling import helper, uncached
+from biasvar.kernels.compiling import helper, kernel, uncached
 from biasvar.kernels.parallel import for_each
 from tests.guests import host
 
@@ -111,6 +112,14 @@ def test_an_error_in_a_task_reaches_the_caller(seconds):
     threads.run(_run_failing_tasks, -1, seconds=seconds)
     with pytest.raises(ValueError, match="from a task"):
         threads.run(_run_failing_tasks, 57, seconds=seconds)
+
+
+def test_no_other_kernel_can_replace_a_kernels_own_copy_of_a_function():
+    compiled = kernel(lambda values: np.sort(values))
+    compiled._cache = NullCache()
+    assert compiled(np.array([2.0, 1.0])).tolist() == [1.0, 2.0]
+    code = compiled.inspect_llvm(compiled.signatures[0])
+    assert "define internal" in code and "define linkonce_odr" not in code
 
 
 @pytest.mark.parametrize("model", [bv.Ridge(), bv.DecisionTreeRegressor(), bv.RidgeCV()])

@@ -17,7 +17,7 @@ from biasvar.engine.routes import Family, find_families
 from biasvar.engine.splits import Splits
 from biasvar.inputs import as_seed, check_fits, is_dask_array
 from biasvar.kernels.arrays import Bools, Ints, frozen
-from biasvar.kernels.rows import flat_rows, positions, put_rows, row_sets, set_sizes
+from biasvar.kernels.rows import flat_rows, positions, put_rows, set_sizes, stack_sets
 from biasvar.kernels.threads import single_blas_thread, thread_limit
 
 # Even when splits are huge, a compiled learner gets enough of them at once to fill a few threads.
@@ -90,9 +90,8 @@ class Resampler:
         batches = list(plan.batches())
         if len(batches) == 1:
             return batches
-        bounds = np.concatenate([[0], *(set_sizes(splits.test) for splits in batches)]).cumsum()
-        rows = np.concatenate([flat_rows(splits.test) for splits in batches])
-        return [Splits(self.data.n_rows, row_sets(rows, bounds[:-1], bounds[1:]))]
+        tests = [splits.test_rows(index) for splits in batches for index in range(len(splits))]
+        return [Splits(self.data.n_rows, stack_sets(tests))]
 
     def outcomes(
         self, plan: Plan, responses: Sequence[Response], *, with_train: bool = False

@@ -7,7 +7,7 @@ import numba
 from numba.extending import register_jitable
 
 from biasvar.kernels.cache import KernelCache
-from biasvar.kernels.link_only import LinkOnlyCompiler
+from biasvar.kernels.linking import HelperCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,12 +17,12 @@ _EXACT: dict[str, Any] = {"fastmath": False, "error_model": "numpy"}
 
 
 def _jitable(**options: Any) -> Any:
-    return register_jitable(no_cfunc_wrapper=True, pipeline_class=LinkOnlyCompiler, **options)
+    return register_jitable(no_cfunc_wrapper=True, pipeline_class=HelperCompiler, **options)
 
 
 def compile_cached(function: Function, **options: Any) -> Function:
     """Compile on first use, without the GIL, through biasvar's disk cache."""
-    dispatcher = numba.njit(nogil=True, **options)(function)
+    dispatcher = numba.njit(nogil=True, pipeline_class=KernelCompiler, **options)(function)
     dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)
 

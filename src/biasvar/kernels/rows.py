@@ -41,15 +41,14 @@ def stack_sets(sets: Sequence[Ints]) -> RowSets:
     return row_sets(sets[0] if len(sets) == 1 else np.concatenate(sets), bounds[:-1], bounds[1:])
 
 
-def all_rows(n_rows: int) -> RowSets:
-    """Return the one set that holds every row."""
-    bounds = frozen([0, n_rows], np.int64)
-    return RowSets(frozen(np.arange(n_rows), np.int64), bounds[:1], bounds[1:], bounds)
-
-
 def repeat_set(rows: Ints, times: int) -> RowSets:
     """Return the same set several times, stored once."""
-    return row_sets(rows, np.zeros(times, np.int64), np.full(times, len(rows)))
+    return row_sets(rows, [0] * times, [len(rows)] * times)
+
+
+def all_rows(n_rows: int) -> RowSets:
+    """Return the one set that holds every row."""
+    return repeat_set(np.arange(n_rows), 1)
 
 
 def select_sets(sets: RowSets, chosen: slice | Ints) -> RowSets:
