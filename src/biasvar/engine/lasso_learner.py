@@ -19,7 +19,7 @@ from biasvar.engine.lasso_fits import (
 )
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
 from biasvar.engine.magnitudes import check_squares
-from biasvar.engine.moments_route import LinearFits, MomentsLearner, standard_scales
+from biasvar.engine.moments_route import LinearFits, MomentsLearner, predict_fits, standard_scales
 from biasvar.engine.plans import Plan
 from biasvar.engine.split_moments import moments_of_sets, training_and_test_moments
 from biasvar.engine.splits import Splits
@@ -151,7 +151,7 @@ class TallLassoLearner(LassoLearner, MomentsLearner):
         fits = LinearFits(train.mean[:, :p], paths.coefs, train.mean[:, None, p:], solved)
         errors = self._errors(fits, test)[..., 0] / test.weight[:, None]
         if np.isnan(errors).any():  # Moments cancel too many digits of a nearly perfect fit.
-            errors = self._mean_errors(batch.test, self._predictions(batch, fits)[..., 0])
+            errors = self._mean_errors(batch.test, predict_fits(self.data, batch, fits)[..., 0])
         return errors, bool((paths.endings != UNFINISHED).all())
 
     @single_blas_thread

@@ -32,8 +32,29 @@ class LinearFits(NamedTuple):
 
     centres: Floats  # Splits × columns.
     coefs: Floats  # Splits × models × targets × columns.
-    levels: Floats  # Splits × 1 × targets.
+    levels: Floats  # Splits × (1 or models) × targets.
     solved: Bools  # Splits × models.
+
+
+def predict_fits(data: Dataset, splits: Splits, fits: LinearFits) -> Floats:
+    """Return models × test rows × targets."""
+    count, n_models, k, p = fits.coefs.shape
+    test, centres, coefs = splits.test, fits.centres, fits.coefs
+    levels = np.repeat(fits.levels, n_models // fits.levels.shape[1], axis=1)
+    is_shared = count > 1 and np.ptp(test.starts) == 0 and np.ptp(test.stops) == 0
+    if is_shared:
+        # All splits are tested on the same rows, so one matrix product serves them all.
+        # Unlike an average, the least centre cannot be pulled away by some splits' outlier.
+        centre = centres[np.abs(centres).argmin(axis=0), np.arange(p)]
+        levels += (coefs @ (centre - centres)[:, None, :, None])[..., 0]
+        test, centres = select_sets(test, slice(1)), centre[None]
+        coefs, levels = coefs.transpose(1, 2, 0, 3), levels.transpose(1, 2, 0)
+    shape = len(centres), -1
+    table = as_table(data.matrix)
+    values = predict_sets(table, test, centres, coefs.reshape(*shape, p), levels.reshape(shape))
+    if not np.isfinite(values[0, : test.offsets[-1]].sum()):
+        check_finite("X", data.matrix)
+    return values.reshape(n_models, k, -1).swapaxes(1, 2)
 
 
 def standard_scales(moments: Moments, n_columns: int) -> Floats:
@@ -99,32 +120,13 @@ class MomentsLearner(Learner):
     def fit_splits(self, splits: Splits) -> LinearFits:
         return self.fit_moments(training_moments(self.data, splits))
 
-    def _predictions(self, splits: Splits, fits: LinearFits) -> Floats:
-        count, n_models, k, p = fits.coefs.shape
-        test, centres, coefs = splits.test, fits.centres, fits.coefs
-        levels = np.repeat(fits.levels, n_models, axis=1)
-        is_shared = count > 1 and np.ptp(test.starts) == 0 and np.ptp(test.stops) == 0
-        if is_shared:
-            # All splits are tested on the same rows, so one matrix product serves them all.
-            # Unlike an average, the least centre cannot be pulled away by some splits' outlier.
-            centre = centres[np.abs(centres).argmin(axis=0), np.arange(p)]
-            levels += (coefs @ (centre - centres)[:, None, :, None])[..., 0]
-            test, centres = select_sets(test, slice(1)), centre[None]
-            coefs, levels = coefs.transpose(1, 2, 0, 3), levels.transpose(1, 2, 0)
-        shape = len(centres), -1
-        table = as_table(self.data.matrix)
-        values = predict_sets(table, test, centres, coefs.reshape(*shape, p), levels.reshape(shape))
-        if not np.isfinite(values[0, : test.offsets[-1]].sum()):
-            check_finite("X", self.data.matrix)
-        return values.reshape(n_models, k, -1).swapaxes(1, 2)
-
     @single_blas_thread
     @np.errstate(all="ignore")
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         predictions, solved = [], []
         for batch in self._batches(splits):
             fits = self.fit_splits(batch)
-            predictions.append(self._predictions(batch, fits))
+            predictions.append(predict_fits(self.data, batch, fits))
             solved.append(fits.solved)
         joined = predictions[0] if len(predictions) == 1 else np.concatenate(predictions, axis=1)
         return Answers({"predict": joined}, np.concatenate(solved).T)
@@ -151,7 +153,9 @@ class MomentsLearner(Learner):
         sets = select_sets(sets, doubtful)
         if sets.offsets[-1] * errors[0].size <= _BATCH_VALUES:
             rows, fits = flat_rows(sets), LinearFits._make(part[doubtful] for part in fits)
-            squares = (self._predictions(Splits(data.n_rows, sets), fits) - data.targets[rows]) ** 2
+            squares = (
+                predict_fits(data, Splits(data.n_rows, sets), fits) - data.targets[rows]
+            ) ** 2
             squares *= data.row_weights[rows, None]
             errors[doubtful] = np.add.reduceat(squares, sets.offsets[:-1], axis=1).swapaxes(0, 1)
 

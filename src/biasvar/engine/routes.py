@@ -16,6 +16,7 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.ridge_learner import ScikitLearnRidge
 from biasvar.engine.scaled_splits import ScaledLearner
+from biasvar.engine.stacks import stack_aware
 from biasvar.inputs import check_fits, is_dask_array
 
 
@@ -91,7 +92,8 @@ def _find_learner(family: list[list[Any]], data: Dataset) -> Learner | None:
     if scaler is not None and sparse.issparse(data.matrix):  # It refuses to centre those.
         return None
     data = data if expansion is None else _expanded(expansion, data)
-    learner_for = functools.partial(_describer(last)._learner, [steps[-1] for steps in family])
+    models = [steps[-1] for steps in family]
+    learner_for = functools.partial(stack_aware, _describer(last)._learner, models)
     if scaler is None:
         return learner_for(data, None)
     scaling = Scaling(scaler.with_mean, scaler.with_std)

@@ -8,11 +8,10 @@ import numpy as np
 from scipy.special import logsumexp
 from sklearn.base import is_classifier
 
-from biasvar.engine.dataset import Dataset
 from biasvar.engine.plans import Plan
 from biasvar.engine.resampling import Resampler
-from biasvar.engine.routes import Family
 from biasvar.engine.splits import Splits
+from biasvar.engine.stacks import Stack
 from biasvar.inputs import as_seed, check_number, count_rows
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.rows import repeat_set, row_sets
@@ -23,7 +22,6 @@ from biasvar.questions.population import Population, as_table
 from biasvar.questions.result import PlottedResult, Summary, show
 
 _KEPT_FITS = 50
-_FEW_COLUMNS = 300
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,15 +67,6 @@ def _stacked_plan(n: int, count: int, n_rows: int) -> Plan:
     train = row_sets(np.arange(count * n), starts, starts + n)
     splits = Splits(n_rows, repeat_set(np.arange(count * n, n_rows), count), train)
     return Plan("listed", count, lambda: [splits])
-
-
-def _resampler(model: Any, stack: Dataset, n: int, n_jobs: int | None, seed: int) -> Resampler:
-    """Wide data sets make a tall stack, whose moments would cost more than refitting each one."""
-    resampler = Resampler([model], stack, n_jobs=n_jobs, seed=seed)
-    ((members, learner),) = resampler.families
-    if learner and learner.route == "moments" and stack.X.shape[1] > max(n, _FEW_COLUMNS):
-        resampler.families = [Family(members, None)]
-    return resampler
 
 
 class _Fits:
@@ -172,7 +161,7 @@ def simulate(
 
     def batches() -> Iterator[Floats]:
         for data, count in population.stacks(random, n, rounds, X_test, threads):
-            resampler = _resampler(model, data, n, n_jobs, as_seed(random))
+            resampler = Resampler([model], Stack.of(data, n), n_jobs=n_jobs, seed=as_seed(random))
             plan = _stacked_plan(n, count, data.n_rows)
             for outcome in resampler.outcomes(plan, [split.response]):
                 yield split.columns(outcome.predictions[split.response][0])

@@ -1,0 +1,99 @@
+"""Data sets that share no rows, stacked so that a learner can take them as splits of one table."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from biasvar.engine.copies import seeded_clone, unset_seeds
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Answers, Learner, Response, Scaling
+from biasvar.engine.moments_route import LinearFits, predict_fits
+from biasvar.engine.splits import Splits
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.scaler import scaler_divisors
+from biasvar.kernels.threads import single_blas_thread
+
+# Below this many columns, one batch of moments beats a fit for each set, however short the sets.
+_FEW_COLUMNS = {"LinearRegression": 0, "Ridge": 150, "Lasso": 150, "ElasticNet": 150}
+
+
+@dataclass(frozen=True, eq=False)
+class Stack(Dataset):
+    """A table on which every split trains on about `set_size` rows of its own."""
+
+    set_size: int = 0
+
+    @classmethod
+    def of(cls, data: Dataset, set_size: int) -> "Stack":
+        return cls(*(getattr(data, field.name) for field in fields(Dataset)), set_size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        plain = Dataset(*(getattr(self, field.name) for field in fields(Dataset)))
+        return Stack.of, (plain, self.set_size)
+
+
+class SeparateFits(Learner):
+    """Fits a linear regressor on each set alone, and then predicts for all the sets at once.
+
+    Wide sets make a tall stack, whose moments or columns would cost far more than the fits.
+    """
+
+    def __init__(self, models: Sequence[Any], data: Dataset, scaling: Scaling | None) -> None:
+        self.models, self.data, self.scaling = models, data, scaling
+        self._seed_names = unset_seeds(models[0])
+
+    def _scale(self, X: Floats, weights: Floats) -> tuple[Floats, Floats | float]:
+        """Apply any scaler in place, and return its centre and divisors."""
+        total, mean = weights.sum(), np.zeros(X.shape[1])
+        if self.scaling is None:
+            return mean, 1.0
+        mean = weights @ X / total
+        centred = np.subtract(X, mean, out=X if self.scaling.centre else None)
+        variance = np.einsum("i,ij,ij->j", weights, centred, centred) / total
+        divisors = scaler_divisors(total, mean, variance) if self.scaling.scale else 1.0
+        X /= divisors
+        return mean * self.scaling.centre, divisors
+
+    @single_blas_thread
+    @np.errstate(all="ignore")
+    def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
+        data, (k, p) = self.data, (self.data.targets.shape[1], self.data.matrix.shape[1])
+        shape = len(splits), len(self.models)
+        fits = LinearFits(
+            np.zeros((len(splits), p)),
+            np.zeros((*shape, k, p)),
+            np.zeros((*shape, k)),
+            np.zeros(shape, bool),
+        )
+        for index, seed in enumerate(seeds):
+            rows = splits.train_rows(index)
+            X, weights = data.matrix[rows], None if data.weights is None else data.weights[rows]
+            centre, divisors = self._scale(X, data.row_weights[rows])
+            for place, model in enumerate(self.models):
+                try:
+                    fitted = seeded_clone(model, seed, self._seed_names)
+                    fitted.fit(X if len(self.models) == 1 else X.copy(), data.y[rows], weights)
+                except ValueError:  # The refit will raise it.
+                    continue
+                fits.centres[index], fits.coefs[index, place] = centre, fitted.coef_ / divisors
+                fits.levels[index, place], fits.solved[index, place] = fitted.intercept_, True
+        return Answers({"predict": predict_fits(data, splits, fits)}, fits.solved.T)
+
+
+def stack_aware(
+    usual: Callable[..., Learner | None],
+    models: Sequence[Any],
+    data: Dataset,
+    scaling: Scaling | None,
+) -> Learner | None:
+    """Return `usual(models, data, scaling)`, unless these are linear models on wide sets."""
+    model, X = models[0], data.matrix
+    few_columns = _FEW_COLUMNS.get(type(model).__name__, math.inf)
+    if not isinstance(data, Stack) or X.shape[1] < max(few_columns, data.set_size):
+        return usual(models, data, scaling)
+    # scikit-learn's own models predict in float32 when given it.
+    is_exact = X.dtype == np.float64 or type(model).__module__.startswith("biasvar.")
+    return SeparateFits(models, data, scaling) if is_exact and isinstance(X, np.ndarray) else None
