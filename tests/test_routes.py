@@ -140,6 +140,45 @@ def test_wide_tables_behind_a_scaler(kind, centre, scale, fit_intercept, plan):
     assert_same(found, refit(model, X, y + 5, pairs))
 
 
+@pytest.mark.parametrize("shape", [(24, 300), (24, 30), (60, 5)])
+@pytest.mark.parametrize("alpha", [0.0, 1e-6, 1.0])
+@pytest.mark.parametrize("kind", ["offset", "constant", "plain"])
+def test_a_scalers_rounding_reaches_a_model_with_no_intercept(kind, alpha, shape):
+    X, y = draw(*shape)
+    X = {"offset": X + 1e7, "constant": np.insert(X, 0, 0.1, axis=1), "plain": X + 9}[kind]
+    model = make_pipeline(StandardScaler(), bv.Ridge(alpha, fit_intercept=False))
+    found, _, pairs = run(model, X, y + 50, "folds")
+    assert_same(found, refit(model, X, y + 50, pairs))
+
+
+@pytest.mark.parametrize("plan", ["folds", "loo"])
+def test_a_scaler_hides_the_offset_whose_rounding_parts_two_columns(plan):
+    X, y = draw(40, 3)
+    X[:, 2] = 3 * X[:, 0] + 1e5
+    model = make_pipeline(StandardScaler(), bv.LinearRegression())
+    found, _, pairs = run(model, X, y, plan)
+    assert_same(found, refit(model, X, y, pairs))
+
+
+@pytest.mark.parametrize("held_out", [1e15, 0.0])
+def test_held_out_rows_do_not_choose_a_sparse_columns_offset(held_out):
+    rng = np.random.default_rng(0)
+    column, train = rng.integers(-99, 99, size=(9000, 1)) / 32, np.arange(1000)
+    y = column[:, 0] + rng.normal(size=9000)
+    column[train] += 1e6
+    column[1100:] = held_out
+    column[1000:1100] += 1e6
+    rest = sparse.random_array((9000, 4100), density=0.002, rng=0, format="csr")
+    X = sparse.hstack([column, rest], format="csr")
+    expected = bv.Ridge().fit(X[train], y[train])
+    weighted = bv.Ridge().fit(X, y, np.arange(9000) < 1000)
+    assert_allclose(weighted.coef_, expected.coef_, atol=1e-9)
+    test = np.arange(1000, 1100)
+    found, routes, _ = run(bv.Ridge(), X, y, [(train, test), (np.arange(1100, 9000), test)])
+    assert routes == {"compiled"}
+    assert_allclose(found[:100, 0], expected.predict(X[test]), atol=1e-8)
+
+
 @pytest.mark.parametrize("plan", ["folds", "bootstrap", "subsets", "time"])
 def test_short_splits_of_a_square_table_take_the_dual_form(plan):
     X, y = draw(60, 25 if plan in ("subsets", "time") else 50)

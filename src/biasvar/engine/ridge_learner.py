@@ -104,7 +104,7 @@ def _direct_learner(
     # A scaler leaves the dual form nothing to share between splits.
     prefers_moments = scaling and alphas.all() and p <= max(2 * n, _FEW_COLUMNS)
     if p > n and not prefers_moments:
-        return WideRidgeLearner(data, alphas, fit_intercept, scaling) if has_dual else None
+        return WideRidgeLearner(data, alphas, fit_intercept, scaling, cutoff) if has_dual else None
     if k > (step := max(2 * p, _MIN_BLOCK_TARGETS)):
         blocks = (frozen(data.targets[:, start : start + step]) for start in range(0, k, step))
         parts = (replace(data, X=data.matrix, y=y, targets=y) for y in blocks)
@@ -114,7 +114,7 @@ def _direct_learner(
     if prefers_moments or not (is_square and has_dual) or (alphas.all() and p < _FEW_COLUMNS):
         return TallRidgeLearner(data, alphas, fit_intercept, scaling, cutoff)
     learner = _SquareLearner(data, alphas, fit_intercept, scaling, cutoff)
-    learner.wide = WideRidgeLearner(data, alphas, fit_intercept, scaling)
+    learner.wide = WideRidgeLearner(data, alphas, fit_intercept, scaling, cutoff)
     return learner
 
 

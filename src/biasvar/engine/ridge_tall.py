@@ -12,7 +12,14 @@ from biasvar.engine.moments_route import LinearFits, MomentsLearner, standard_sc
 from biasvar.engine.splits import Splits
 from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Bools, Floats, Ints
-from biasvar.kernels.ridge.cholesky import MAX_CONDITION, is_constant, null_rows, solve_ridge
+from biasvar.kernels.offsets import MAX_OFFSET
+from biasvar.kernels.ridge.cholesky import (
+    MAX_CONDITION,
+    ROUNDING,
+    is_constant,
+    null_rows,
+    solve_ridge,
+)
 from biasvar.kernels.ridge.compensated import product_of
 from biasvar.kernels.ridge.leave_one_out import leave_one_out
 from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
@@ -43,6 +50,23 @@ def training_weights(data: Dataset, splits: Splits) -> Floats:
     return (counts if splits.listed_train else counts == 0) * data.row_weights
 
 
+def centring_noise(
+    totals: Floats, means: Floats, variances: Floats, alphas: Floats, cutoff: float | None
+) -> Floats:
+    """Return sets × fits: the mean that a scaler's rounding leaves, in ε times the column's spread.
+
+    A model with no intercept fits y's level with that remainder, which no route can reproduce. The
+    result is infinite where the remainder could pass for a column of its own.
+    """
+    is_flat = variances <= (ROUNDING * means) ** 2
+    ratios = np.where(is_flat, 0.0, np.abs(means) / np.sqrt(variances)).max(axis=1, keepdims=True)
+    # Only a penalty, or a cutoff, holds back the coefficient of what is left of a constant.
+    pulls = totals[:, None] * np.abs(means * is_flat).max(axis=1, keepdims=True)
+    is_loose = (pulls > 0) & ((alphas > 0) | (cutoff is None))
+    noise = 1.0 + ratios + np.where(is_loose, pulls / alphas, 0.0)
+    return np.where(ratios > MAX_OFFSET, np.inf, noise)
+
+
 def left_out_answers(problem: RidgeProblem, alphas: Floats) -> Answers | None:
     if problem.y.size * len(alphas) > MAX_LEFT_OUT_VALUES:
         return None
@@ -60,17 +84,9 @@ class _StraightLearner(MomentsLearner):
     The fits are those of the original columns, whose moments may be too ill-conditioned to solve.
     """
 
-    def __init__(
-        self,
-        data: Dataset,
-        problem: RidgeProblem,
-        basis: Floats,
-        alphas: Floats,
-        fit_intercept: bool,
-    ) -> None:
+    def __init__(self, data: Dataset, problem: RidgeProblem, basis: Floats, alphas: Floats) -> None:
         Z = product_of(as_table(problem.X), problem.centre, basis.T)
-        scaling = Scaling(centre=problem.fit_intercept, scale=False)
-        super().__init__(data.with_features(Z), len(alphas), fit_intercept, scaling)
+        super().__init__(data.with_features(Z), len(alphas), problem.fit_intercept, None)
         self._alphas, self._penalty = alphas, np.tril(basis @ basis.T)
 
     def solve(self, moments: Moments, scales: Floats) -> tuple[Floats, Bools]:
@@ -103,11 +119,17 @@ class TallRidgeLearner(MomentsLearner):
     ) -> None:
         super().__init__(data, len(alphas), fit_intercept, scaling)
         self.alphas, self.cutoff = alphas, cutoff
+        self._feels_centring = self.scaling.centre and not fit_intercept
 
     @cached_property
     def _problem(self) -> RidgeProblem:
-        is_centred = self.fit_intercept or self.scaling.centre
-        return RidgeProblem(self.data.matrix, self.data.targets, self.data.weights, is_centred)
+        table, centre = (
+            (self.data.matrix, self.data.targets, self.data.weights),
+            self.scaling.centre,
+        )
+        # Behind a scaler our model never sees the offsets, so it takes their rounding for data.
+        sees_offsets = not centre or self.cutoff is not None
+        return RidgeProblem(*table, self.fit_intercept or centre, sees_offsets=sees_offsets)
 
     @cached_property
     def _null_directions(self) -> Floats:
@@ -156,6 +178,11 @@ class TallRidgeLearner(MomentsLearner):
             solved = conditions <= MAX_CONDITION
         if self.cutoff:
             solved &= self._clears_cutoff(moments, scales, conditions)
+        if self._feels_centring:
+            p = self.n_columns
+            columns = moments.weight, moments.mean[:, :p], moments.variance[:, :p]
+            noise = centring_noise(*columns, self.alphas, self.cutoff)
+            solved &= conditions * noise <= MAX_CONDITION
         return coefs, solved
 
     @cached_property
@@ -207,8 +234,9 @@ class TallRidgeLearner(MomentsLearner):
     @cached_property
     def _straight(self) -> _StraightLearner | None:
         """The same fits in better coordinates, if these columns are what stands in their way."""
-        problem, is_scaled = self._problem, self.scaling.scale and self.alphas.any()
-        if self.cutoff is not None or is_scaled or problem.is_wide or sparse.issparse(problem.X):
+        problem = self._problem
+        feels_scaler = self._feels_centring or (self.scaling.scale and self.alphas.any())
+        if self.cutoff is not None or feels_scaler or problem.is_wide or sparse.issparse(problem.X):
             return None
         try:
             basis, condition, _ = problem.whitener(self.alphas.min(), rough=True)
@@ -217,7 +245,7 @@ class TallRidgeLearner(MomentsLearner):
         if not _STRAIGHTENED_CONDITIONS[0] <= condition <= _STRAIGHTENED_CONDITIONS[1]:
             return None
         basis = basis[basis.any(axis=1)]
-        return _StraightLearner(self.data, problem, basis, self.alphas, self.fit_intercept)
+        return _StraightLearner(self.data, problem, basis, self.alphas)
 
     @single_blas_thread
     @np.errstate(all="ignore")
@@ -233,11 +261,14 @@ class TallRidgeLearner(MomentsLearner):
         return answers
 
     def _leverage_is_exact(self) -> bool:
-        if self.scaling.centre and not self.fit_intercept:
+        if self._feels_centring:
             return False
         # A scaler changes with each left-out row, which matters unless nothing is penalised.
         if self.scaling.scale and self.alphas.any():
             return False
+        if self.cutoff is None and any(self.scaling):
+            whitener = self._problem.whitener(self.alphas.min(), rough=True)
+            return whitener.condition <= _STRAIGHTENED_CONDITIONS[1]
         if self.cutoff is None:
             return True
         # scikit-learn's own solvers are only accurate, and so only matched, where moments are.

@@ -8,7 +8,7 @@ import numpy as np
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
 from biasvar.engine.moments_route import check_moments_fit
-from biasvar.engine.ridge_tall import left_out_answers, training_weights
+from biasvar.engine.ridge_tall import centring_noise, left_out_answers, training_weights
 from biasvar.engine.splits import Splits
 from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Bools, Floats, Ints
@@ -60,7 +60,12 @@ class WideRidgeLearner(_WeightsLearner):
     route = "moments"
 
     def __init__(
-        self, data: Dataset, alphas: Floats, fit_intercept: bool, scaling: Scaling | None
+        self,
+        data: Dataset,
+        alphas: Floats,
+        fit_intercept: bool,
+        scaling: Scaling | None,
+        cutoff: float | None,
     ) -> None:
         n, k = data.targets.shape
         check_moments_fit(n, 6 if scaling is None else 3 * _MIN_BATCH)
@@ -68,7 +73,7 @@ class WideRidgeLearner(_WeightsLearner):
         super().__init__(data, alphas, fit_intercept, n * k * len(alphas) + own_products)
         if scaling or (data.weights is not None and not data.weights.all()):
             check_finite("X", data.matrix)
-        self.scaling = scaling
+        self.scaling, self.cutoff = scaling, cutoff
         self._problem = RidgeProblem(data.matrix, data.targets, data.weights, fit_intercept)
         self._is_centred = fit_intercept or bool(scaling and scaling.centre)
 
@@ -83,12 +88,27 @@ class WideRidgeLearner(_WeightsLearner):
             check_finite("X", X)
             return np.full((1, X.shape[0], X.shape[0]), np.nan)
 
+    def _centring_conditions(self, weights: Floats, products: Floats) -> Floats:
+        """Return how far each fit with no intercept magnifies the rounding of a scaler's means."""
+        X, totals = self.data.matrix, weights.sum(axis=1)
+        variances, means = np.empty((2, len(weights), X.shape[1]))
+        for index, own in enumerate(weights / totals[:, None]):
+            origin = X[own.argmax()]  # This leaves a constant column at exactly 0.
+            gaps = X - origin
+            offset = own @ gaps
+            means[index], variances[index] = origin + offset, own @ np.square(gaps) - offset**2
+        # Centred rows sum to 0, and only the penalty holds a fit in that direction.
+        sizes = np.vecdot(products.diagonal(axis1=1, axis2=2), weights) / X.shape[1] ** 0.5
+        gains = np.where(self.alphas > 0, sizes[:, None] / self.alphas, 1.0)
+        return gains * centring_noise(totals, means, variances, self.alphas, self.cutoff)
+
     def _answers(self, splits: Splits, weights: Floats) -> Iterator[tuple[Floats, Bools]]:
         y, products = self.data.targets, self._products(weights)
         duals, levels, conditions = fit_duals(products, y, weights, self.alphas, self._is_centred)
         if self._is_centred and not self.fit_intercept:
             # On centred columns, leaving out the intercept changes the level and no coefficient.
             levels -= (weights @ y / weights.sum(axis=1, keepdims=True))[:, None]
+            conditions = np.maximum(conditions, self._centring_conditions(weights, products))
         for index, (own, level) in enumerate(zip(duals, levels, strict=True)):
             tested = products[index % len(products), splits.test_rows(index)]
             values = (tested @ own.reshape(-1, len(y)).T).reshape(-1, *level.shape)

@@ -66,16 +66,15 @@ class TiedColumns:
         remainders -= self._has_intercept * np.outer(images[:, p], images[:, p]) / moments.weight
         return mix + self._inverse @ explained.T, remainders
 
-    def null_directions(self) -> Floats:
+    def null_directions(self, magnitudes: Floats) -> Floats:
         """Return rows v with Xv = 0, if every tied column gives one, and otherwise none."""
-        moments, none = self._moments, np.empty((0, self._X.n_columns))
+        none = np.empty((0, self._X.n_columns))
         if not self._is_split:
             return none
         if np.square(self._upper[:, len(self._free) :]).sum(axis=0).min() < 1.0 - _VISIBLE_SHARE:
             return none
         mix, remainders = self._regression
-        offsets = np.abs(moments.mean[0, self._tied]) * np.sqrt(moments.weight) / self._tied_lengths
-        limits = np.maximum(ROUNDING * offsets, RANK_TOLERANCE)
+        limits = np.maximum(ROUNDING * magnitudes[self._tied] / self._tied_lengths, RANK_TOLERANCE)
         if not (np.abs(remainders.diagonal()) <= limits**2).all():
             return none
         return self._directions(without_noise(mix, self._sensitivity))[:, :-1]

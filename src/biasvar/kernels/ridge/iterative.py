@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 from biasvar.kernels.arrays import Bools, Floats, frozen
 from biasvar.kernels.compiling import exact_helper, helper, kernel
 from biasvar.kernels.lanes import LANES, load, store, zero_lanes
-from biasvar.kernels.offsets import remove_stored_offsets
+from biasvar.kernels.offsets import find_offsets
 from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.scatter import SMALLEST_VARIANCE
 from biasvar.kernels.threads import run
@@ -267,6 +267,14 @@ def solve_iteratively(
 ) -> SparseFits:
     """Fit each set of row weights with each penalty. Overflow makes an intercept NaN."""
     p, shape = X.shape[1], (len(weights), len(alphas), y.shape[1])
+    shift = find_offsets(X, weights.sum(axis=0)) if has_intercept else np.zeros(p)
+    shifted = (
+        type(X)((X.data - shift[X.indices], X.indices, X.indptr), X.shape) if shift.any() else X
+    )
+    # The sets share the shift only if it suits each, or held-out rows could cost it digits.
+    if has_intercept and len(weights) > 1 and any(find_offsets(shifted, w).any() for w in weights):
+        each = (solve_iteratively(X, y, w[None], alphas, True, max_steps) for w in weights)
+        return SparseFits._make(map(np.concatenate, zip(*each, strict=True)))
     count, unsigned = math.prod(shape), f"u{X.indices.itemsize}"
     out = SparseFits(np.empty((count, p)), np.empty(count), np.zeros(count, bool))
     positions = (frozen(part.view(unsigned), unsigned) for part in (X.indices, X.indptr))
@@ -277,8 +285,7 @@ def solve_iteratively(
     arrays = frozen(y.T), frozen(weights), frozen(alphas)
     systems = _Systems(*arrays, bool(has_intercept), max_steps, n_parts)
     solve, seconds = _solve_one if count == 1 else _solve_many, count * (X.nnz + 3 * p) * 1e-7
-    values, shift = remove_stored_offsets(X) if has_intercept else (X.data, np.zeros(p))
-    run(solve, _Rows(frozen(values), *positions), systems, out, seconds=seconds)
+    run(solve, _Rows(frozen(shifted.data), *positions), systems, out, seconds=seconds)
     coefs, intercepts, converged = out
     intercepts -= np.einsum("ij,j->i", coefs, shift)
     return SparseFits(coefs.reshape(*shape, p), intercepts.reshape(shape), converged.reshape(shape))

@@ -63,9 +63,21 @@ def _refuse_underflow(is_tiny: Bools) -> None:
 
 
 class RidgeProblem:
-    """Minimises Σ w (y - b - x·coef)² + alpha ‖coef‖², taking the least norm among ties."""
+    """Minimises Σ w (y - b - x·coef)² + alpha ‖coef‖², taking the least norm among ties.
 
-    def __init__(self, X: Any, y: Floats, weights: Floats | None, fit_intercept: bool) -> None:
+    With `sees_offsets`, columns that differ only by the rounding of their offsets are dependent.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Floats,
+        weights: Floats | None,
+        fit_intercept: bool,
+        *,
+        sees_offsets: bool = True,
+    ) -> None:
+        self._sees_offsets = sees_offsets
         self.X, self.y, self.fit_intercept = X, y, fit_intercept
         self.weights = NO_WEIGHTS if weights is None else weights
         self.n_rows, self.n_columns = X.shape
@@ -127,10 +139,12 @@ class RidgeProblem:
         factor = factor[1:, 1:] if self.fit_intercept else factor
         if not np.isfinite(np.square(factor).sum()):
             raise NotFiniteError
-        return self._split_columns(factor)
+        return Factorisation(factor, self._magnitudes)
 
-    def _split_columns(self, factor: Floats) -> Factorisation:
-        return Factorisation(factor, np.abs(self.centre) * np.sqrt(self.total_weight))
+    @property
+    def _magnitudes(self) -> Floats:
+        """The length that each column loses in centring, which sets its noise."""
+        return np.abs(self.centre) * np.sqrt(self.total_weight) * self._sees_offsets
 
     @cached_property
     def _tied_columns(self) -> TiedColumns:
@@ -141,7 +155,7 @@ class RidgeProblem:
         """Exact dependencies among otherwise well-conditioned columns, such as indicators."""
         if isinstance(self.X, RemoteTable):
             return self._factorisation.null_directions()
-        return self._tied_columns.null_directions()
+        return self._tied_columns.null_directions(self._magnitudes)
 
     def _by_moments(self, alpha: float, sides: Floats, *, whiten: bool = False) -> Solved:
         moments, p = self.moments, self.n_columns
@@ -173,7 +187,8 @@ class RidgeProblem:
         is_worthwhile = rough and self.n_rows * self.n_columns > _SMALL_TABLE
         if is_worthwhile and not isinstance(self.X, RemoteTable):
             factor = self._tied_columns.rough_factor()
-            if factor is not None and (found := self._split_columns(factor)).rank == len(factor):
+            found = None if factor is None else Factorisation(factor, self._magnitudes)
+            if found and found.rank == self.n_columns:
                 return found.whitener(alpha)
         return self.exact_whitener(alpha)
 
