@@ -6,12 +6,13 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import ndimage, sparse, stats
+from sklearn.base import is_classifier
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -154,6 +155,99 @@ def test_shift_and_rotation_equal_scipy_on_each_image():
     for augmenter, expected in [(Shift((3, 4), 2), shifted), (Rotate((3, 4), 90), turned)]:
         made = augmenter(X, y, RNG(5))[0]
         np.testing.assert_allclose(made, np.reshape(expected, X.shape), atol=1e-12)
+
+
+class Refitted(bv.Augmented):
+    """A subclass takes no shortcut."""
+
+
+def mixed_pairs(X, y, rng):
+    X, order = np.asarray(X), rng.permutation(len(y))
+    return 0.8 * X + 0.2 * X[order], y
+
+
+class Counting:
+    """It keeps state, which each clone of the model starts afresh."""
+
+    calls = 0
+
+    def __call__(self, X, y, rng):
+        self.calls += 1
+        return X[:5] * (1 + self.calls), y[:5]
+
+
+def assert_equals_refitting(build, X, y, route="compiled", tolerance=1e-9, **options):
+    fast, slow = (bv.evaluate(build(kind), X, y, **options) for kind in (bv.Augmented, Refitted))
+    assert (fast.route, slow.route) == (route, "refit")
+    np.testing.assert_allclose(fast.fold_scores, slow.fold_scores, rtol=tolerance, atol=1e-12)
+
+
+@pytest.mark.parametrize("augmenter", [*AUGMENTERS, mixed_pairs, repeat], ids=range(7))
+@pytest.mark.parametrize("weights", [None, RNG(3).integers(3, size=40)], ids=["plain", "weights"])
+def test_every_augmenter_resamples_as_refitting_does(augmenter, weights):
+    frame = pd.DataFrame(X).add_prefix("x")
+    assert_equals_refitting(lambda kind: kind(Ridge(), augmenter), frame, y, sample_weight=weights)
+
+
+@pytest.mark.parametrize(
+    ("model", "tolerance"),
+    [
+        (bv.LinearRegression(), 1e-9),
+        (make_pipeline(PolynomialFeatures(3), StandardScaler(), bv.Ridge()), 1e-9),
+        (bv.Lasso(0.1, tol=1e-10), 1e-6),
+        (bv.LogisticRegression(tol=1e-10), 1e-6),
+        (make_pipeline(StandardScaler(), bv.SGDRegressor(max_iter=5, tol=None)), 1e-9),
+        (bv.RandomForestClassifier(5), 1e-9),
+        (bv.HistGradientBoostingRegressor(max_iter=5), 1e-9),
+    ],
+    ids=range(7),
+)
+def test_every_kind_of_model_resamples_as_refitting_does(model, tolerance):
+    target, metric = (
+        (np.where(y > 0, "up", "down"), "brier") if is_classifier(model) else (y, "mse")
+    )
+    options = {"tolerance": tolerance, "metric": metric, "cv": 4}
+    assert_equals_refitting(lambda kind: kind(model, Jitter(0.3, 2)), X, target, **options)
+
+
+def test_odd_settings_resample_as_refitting_does():
+    jitter, scaled = Jitter(0.3), make_pipeline(StandardScaler(), bv.Ridge())
+    wide, tall = RNG(4).standard_normal((40, 300)), RNG(4).standard_normal((3000, 20))
+    check = assert_equals_refitting
+    check(lambda kind: kind(bv.Ridge(), jitter, random_state=RNG(1)), X, y, cv="loo")
+    check(lambda kind: kind(bv.Ridge(), jitter), X.astype(np.float32), np.c_[y, -y])
+    check(lambda kind: kind(scaled, jitter), X.astype(np.float32), y, route="refit")
+    check(lambda kind: kind(scaled, jitter), wide, y, sample_weight=RNG(3).random(40))
+    check(lambda kind: kind(bv.Ridge(), Shift((4, 5))), tall, tall[:, 0] ** 2, cv=3)
+    check(lambda kind: kind(bv.Ridge(), Counting()), X, y)
+    check(lambda kind: kind(bv.Ridge(), repeat), sparse.csr_array(X), y)
+    check(lambda kind: make_pipeline(StandardScaler(), kind(bv.Ridge(), jitter)), X, y)
+
+
+def test_a_label_of_the_augmenters_own_is_named():
+    def blanks(X, y, rng):
+        return np.zeros((3, 12)), np.full(3, 2)
+
+    model = bv.Augmented(bv.DecisionTreeClassifier(), blanks)
+    for metric in ("accuracy", "brier"):
+        with pytest.raises(ValueError, match="label 2, which y does not hold"):
+            bv.evaluate(model, X, (y > 0) * 1, metric=metric)
+
+
+def test_a_search_shares_the_augmented_rows_and_finds_what_scikit_learn_does():
+    model, grid = bv.Augmented(bv.Ridge(), Jitter(), random_state=0), {"model__alpha": [1, 30, 900]}
+    ours, theirs = (kind(model, grid).fit(X, y) for kind in (bv.GridSearchCV, GridSearchCV))
+    assert not ours.cv_results_["mean_score_time"].any()  # The mark of the fast route.
+    np.testing.assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, theirs)))
+
+
+@pytest.mark.parametrize(
+    ("augmenter", "message"),
+    [(Jitter(copies="2"), "copies must be"), (Shift((5, 5)), "product of 12")],
+)
+def test_resampling_names_a_bad_augmenter(augmenter, message):
+    with pytest.raises(ValueError, match=message):
+        bv.evaluate(bv.Augmented(bv.Ridge(), augmenter), X, y)
 
 
 def test_rotation_helps_on_few_digits():

@@ -39,18 +39,31 @@ class Copier:
         for copy in np.split(copies, self.copies):
             copy[:] = self._altered(X, rng)
 
+    def check_copies(self) -> None:
+        check_number("copies", self.copies, at_least=1, whole=True)
+
+    def room_for(self, n_rows: int, n_columns: int, spare_rows: int = 0) -> np.ndarray:
+        """Return an unfilled table for this many rows and their copies."""
+        self.check_copies()
+        size = 8.0 * n_rows * n_columns * self.copies
+        check_fits(f"{self.copies:,} copies of X", size, "Make fewer copies.")
+        return np.empty(((1 + self.copies) * n_rows + spare_rows, n_columns))
+
+    def fill_copies(self, rows: np.ndarray, rng: np.random.Generator) -> None:
+        """Fill a table from `room_for` with copies of the rows at its start."""
+        count = len(rows) // (1 + self.copies)
+        check_finite("X", rows[:count], allow_nan=True)
+        if rows.size:
+            self._fill(rows[count:], rows[:count], rng)
+
     def extended(self, X: Any, rng: np.random.Generator) -> np.ndarray:
         """Return X followed by its copies."""
-        check_number("copies", self.copies, at_least=1, whole=True)
         X = _numbers("X", X)
         if X.ndim != 2:
             raise ValueError(f"X must be a 2D table of rows and columns, not of shape {X.shape}.")
-        check_finite("X", X, allow_nan=True)
-        check_fits(f"{self.copies:,} copies of X", X.nbytes * self.copies, "Make fewer copies.")
-        rows = np.empty(((1 + self.copies) * len(X), X.shape[1]))
+        rows = self.room_for(*X.shape)
         rows[: len(X)] = X
-        if X.size:
-            self._fill(rows[len(X) :], rows[: len(X)], rng)
+        self.fill_copies(rows, rng)
         return rows
 
     def __call__(self, X: Any, y: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -86,11 +86,20 @@ def fit_rows(model: Any, data: Dataset, rows: Ints, seed: int | None = None) -> 
     return _Refitter(model).fit(data, rows, seed)
 
 
+def _positions(labels: np.ndarray, classes: np.ndarray) -> Ints:
+    places = np.searchsorted(classes, labels)
+    is_unknown = classes.take(places, mode="clip") != labels
+    if is_unknown.any():
+        label = labels[is_unknown].tolist()[0]
+        raise ValueError(f"The model gives the label {label!r}, which y does not hold.")
+    return places
+
+
 def respond(fitted: Any, X: Any, response: Response, classes: np.ndarray | None) -> Floats:
     """Return a fitted model's response as rows × columns, in terms of the data's class list."""
     if response == "predict":
         values = np.asarray(fitted.predict(X))
-        values = values if classes is None else np.searchsorted(classes, values)
+        values = values if classes is None else _positions(values, classes)
         return np.asarray(values, np.float64).reshape(len(values), -1)
     if classes is None:
         raise ValueError(f"This needs a classifier, and {type(fitted).__name__} is not one.")
@@ -103,7 +112,9 @@ def respond(fitted: Any, X: Any, response: Response, classes: np.ndarray | None)
         )
     seen = np.asarray(fitted.predict_proba(X))
     probabilities = np.zeros((len(seen), len(classes)))
-    probabilities[:, np.searchsorted(classes, fitted.classes_)] = seen[:, : len(fitted.classes_)]
+    probabilities[:, _positions(np.asarray(fitted.classes_), classes)] = seen[
+        :, : len(fitted.classes_)
+    ]
     return probabilities if response == "proba" else probabilities[:, -1:]
 
 

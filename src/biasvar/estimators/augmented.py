@@ -1,7 +1,8 @@
 """A model that adds rows of its own making to whatever it is trained on."""
 
-from collections.abc import Callable
-from typing import Any, Self, cast
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -10,30 +11,22 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from biasvar.augmenters import Copier
-from biasvar.engine.dataset import stack_rows
+from biasvar.engine.augmenting import (
+    AugmentedLearner,
+    Augmenter,
+    old_and_new_rows,
+    weights_of_copies,
+)
+from biasvar.engine.dataset import Dataset
+from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.refit import weight_keywords
+from biasvar.engine.routes import may_have_learner
+from biasvar.engine.scaled_splits import ScaledLearner
 from biasvar.inputs import as_seed, check_length, check_weights, count_rows
 
 
 def _model_has(method: str) -> Callable[["Augmented"], bool]:
     return lambda self: hasattr(getattr(self, "model_", self.model), method)
-
-
-def _private_copy(X: Any) -> Any:
-    """Return a copy that an augmenter may write to without harm."""
-    if hasattr(X, "copy"):
-        return X.copy()
-    return X.clone() if hasattr(X, "clone") else np.array(X)
-
-
-def _joined(X: Any, added: Any) -> Any:
-    """Return X followed by the added rows, in X's kind of container."""
-    if hasattr(X, "iloc") and not hasattr(added, "iloc"):
-        added = type(X)(added, columns=X.columns)
-    elif hasattr(X, "vstack") and not hasattr(added, "vstack"):
-        added = type(X)(added, schema=X.columns, orient="row")
-    return stack_rows([X, added])
 
 
 class Augmented(MetaEstimatorMixin, BaseEstimator):
@@ -51,9 +44,9 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
     random_state : seeds `rng`.
     """
 
-    def __init__(
-        self, model: Any, augmenter: Callable[..., tuple[Any, Any]], *, random_state: Any = None
-    ) -> None:
+    _shared_parameters = ("model",)
+
+    def __init__(self, model: Any, augmenter: Augmenter, *, random_state: Any = None) -> None:
         self.model = model
         self.augmenter = augmenter
         self.random_state = random_state
@@ -66,26 +59,21 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
         tags.input_tags.sparse = inner.input_tags.sparse
         return tags
 
-    def _old_and_new_rows(self, X: Any, y: np.ndarray) -> tuple[Any, np.ndarray]:
-        rng = np.random.default_rng(as_seed(self.random_state))
-        if type(X) is np.ndarray and type(self.augmenter).__call__ is Copier.__call__:
-            copier = cast(Copier, self.augmenter)  # It writes its rows where they are wanted.
-            return copier.extended(X, rng), np.concatenate([y] * (1 + copier.copies))
-        made = self.augmenter(_private_copy(X), y.copy(), rng)
-        if not (isinstance(made, tuple) and len(made) == 2):
-            raise ValueError(
-                f"augmenter must return a pair (new_X, new_y), not a {type(made).__name__}."
+    @classmethod
+    def _learner(
+        cls, models: Sequence[Self], data: Dataset, scaling: Scaling | None
+    ) -> Learner | None:
+        inner, first = [each.model for each in models], models[0]
+        if not all(map(may_have_learner, inner)):
+            return None
+        if scaling is not None:
+            return ScaledLearner(
+                data, scaling, len(models), partial(cls._learner, models, scaling=None)
             )
-        new_X, new_y = made[0], np.asarray(made[1])
-        check_length("The augmenter's y", new_y, count_rows(new_X), "its X")
-        if not len(new_y):
-            return X, y
-        if np.shape(new_X)[1:] != np.shape(X)[1:]:
-            raise ValueError(
-                f"The augmenter made rows of shape {np.shape(new_X)[1:]}, "
-                f"but X's have shape {np.shape(X)[1:]}."
-            )
-        return _joined(X, new_X), np.concatenate([y, new_y.reshape(len(new_y), *y.shape[1:])])
+        try:
+            return AugmentedLearner(inner, first.augmenter, first.random_state, data)
+        except ValueError:  # `fit` will say what is wrong.
+            return None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Make the new rows, and fit a copy of the model on old and new together."""
@@ -95,18 +83,13 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
         y = np.asarray(y)
         check_length("y", y, count_rows(X))
         weights = check_weights(sample_weight, len(y))
-        all_X, all_y = self._old_and_new_rows(X, y)
-        n_added, keywords = len(all_y) - len(y), {}
+        rng, keywords = np.random.default_rng(as_seed(self.random_state)), {}
+        all_X, all_y = old_and_new_rows(self.augmenter, X, y, rng)
         if weights is not None:
-            copies, left_over = divmod(n_added, len(y))
-            if left_over:
-                raise ValueError(
-                    f"With sample_weight, the augmenter must return whole copies of X's {len(y)} "
-                    f"rows, so that each takes its source's weight. It returned {n_added}."
-                )
-            keywords = dict.fromkeys(weight_keywords(self.model), np.tile(weights, 1 + copies))
+            weights = weights_of_copies(weights, len(all_y))
+            keywords = dict.fromkeys(weight_keywords(self.model), weights)
         self.model_ = clone(self.model).fit(all_X, all_y, **keywords)
-        self.n_added_ = n_added
+        self.n_added_ = len(all_y) - len(y)
         for name in ("classes_", "n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
             if hasattr(self.model_, name):

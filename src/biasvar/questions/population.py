@@ -1,7 +1,6 @@
 """A known truth, from which any number of data sets can be drawn."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from biasvar.engine.dataset import Dataset, stack_rows
+from biasvar.engine.python_threads import in_threads
 from biasvar.inputs import check_finite, check_length, check_number, count_rows
 from biasvar.kernels.arrays import Floats, frozen
 
@@ -87,9 +87,7 @@ class Population:
         def draw(stream: np.random.Generator, size: int) -> list[Any]:
             return [self.features(stream, n) for _ in range(size)]
 
-        with ThreadPoolExecutor(threads) as pool:
-            spread = pool.map if min(threads, len(sizes)) > 1 else map
-            return list(chain.from_iterable(spread(draw, random.spawn(len(sizes)), sizes)))
+        return list(chain.from_iterable(in_threads(threads, draw, random.spawn(len(sizes)), sizes)))
 
     def stacks(
         self, random: np.random.Generator, n: int, rounds: int, X_test: Any, threads: int
