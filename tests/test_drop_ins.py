@@ -191,3 +191,14 @@ def test_compiled_draws_equal_numpys(bound):
 def test_a_score_that_one_class_cannot_define_is_nan():
     X, model = np.arange(20.0)[:, None], bv.DecisionTreeClassifier()
     assert np.isnan(bv.cross_val_score(model, X, np.zeros(20), scoring="neg_log_loss")).all()
+
+
+@pytest.mark.parametrize("level", [0.0, 0.5, 2.0**30])
+def test_r2_of_a_fold_whose_target_is_constant(level):
+    flat = np.where(np.arange(len(y)) < 40, level, y + level)
+    ours, theirs = (
+        module.cross_validate(Ridge(), X, flat, return_train_score=True) for module in (bv, sk)
+    )
+    assert ours["test_score"][0] == 0
+    for side in ("test_score", "train_score"):
+        assert_allclose(ours[side], theirs[side], rtol=1e-6)

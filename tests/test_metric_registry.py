@@ -105,8 +105,14 @@ def test_scores_from_squared_errors(names, weights):
     targets, prediction, _ = problem(chosen[0], np.random.default_rng(3))
     squares = (targets - prediction) ** 2 * (1 if weights is None else weights[:, None])
     errors = squares.reshape(2, 3, -1, 2).sum(axis=2)
+    shares = (np.ones(N_ROWS) if weights is None else weights).reshape(3, -1, 1)
+    blocks, totals = targets.reshape(3, -1, 2), shares.sum(axis=1)
+    means = (shares * blocks).sum(axis=1) / totals
+    spreads = (shares * (blocks - means[:, None]) ** 2).sum(axis=1)
     np.testing.assert_allclose(
-        registry.score_squared_errors(chosen, errors, targets, sets, weights),
+        registry.score_squared_errors(
+            chosen, errors, spreads, totals[:, 0], np.full(3, N_ROWS // 3)
+        ),
         registry.score_sets(chosen, targets, {"predict": prediction}, sets, weights, 0),
     )
 

@@ -18,13 +18,16 @@ from biasvar.kernels.twister import shuffled, twister
 def dealt_folds(n_rows: int, folds: int, repeats: int, deal: Callable[[], Iterable[Ints]]) -> Plan:
     """Return one batch for each repeat. `deal` yields every row's fold, and leaves none empty."""
 
-    def batches() -> Iterator[Splits]:
-        return (Splits(n_rows, sets_by_label(fold_of_row, folds)) for fold_of_row in deal())
+    def tests() -> Iterator[RowSets]:
+        return (sets_by_label(fold_of_row, folds) for fold_of_row in deal())
 
-    if repeats > 1 and repeats * n_rows > BATCH_ROWS:
-        return Plan("folds", folds * repeats, batches)
-    tests = [splits.test for splits in batches()]  # Keeping these is cheaper than dealing twice.
-    return Plan("folds", folds * repeats, lambda: (Splits(n_rows, test) for test in tests))
+    # Keeping the folds is cheaper than dealing twice.
+    kept = list(tests()) if repeats == 1 or repeats * n_rows <= BATCH_ROWS else None
+
+    def batches() -> Iterator[Splits]:
+        return (Splits(n_rows, test, is_partition=True) for test in kept or tests())
+
+    return Plan("folds", folds * repeats, batches)
 
 
 def _check_rows_suffice(n_rows: int, folds: int) -> None:
@@ -36,14 +39,13 @@ def plain_folds(n_rows: int, folds: int, seed: int | None, repeats: int = 1) -> 
     """The splits of scikit-learn's `KFold` and `RepeatedKFold`; unshuffled if there is no seed."""
     _check_rows_suffice(n_rows, folds)
     size, n_larger = divmod(n_rows, folds)
-    counted = np.arange(folds + 1)
-    bounds = frozen(counted * size + np.minimum(counted, n_larger), np.int64)
+    bounds = frozen([fold * size + min(fold, n_larger) for fold in range(folds + 1)], np.int64)
     if seed is None:
         test = RowSets(frozen(np.arange(n_rows), np.int64), bounds[:-1], bounds[1:], bounds)
-        return Plan("folds", folds, lambda: [Splits(n_rows, test)])
+        return Plan("folds", folds, lambda: [Splits(n_rows, test, is_partition=True)])
 
     def deal() -> Iterator[Ints]:
-        state, in_order = twister(seed), counted[:-1].repeat(bounds[1:] - bounds[:-1])
+        state, in_order = twister(seed), np.arange(folds).repeat(bounds[1:] - bounds[:-1])
         for _ in range(repeats):
             fold_of_row = np.empty(n_rows, np.int64)
             fold_of_row[shuffled(state, np.arange(n_rows))] = in_order

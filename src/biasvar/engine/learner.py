@@ -31,6 +31,14 @@ class Answers(NamedTuple):
     solved: Bools  # Models × splits.
 
 
+class SquaredErrors(NamedTuple):
+    """Weighted sums over one side of each split: its test rows, or its training rows."""
+
+    errors: Floats  # Models × splits × outputs.
+    spreads: Floats  # Splits × outputs: the targets' squares around their own mean.
+    totals: Floats  # Each split's weight.
+
+
 def response_width(response: Response, data: Dataset) -> int:
     """Return the number of columns in a response."""
     is_per_class = response == "proba" and data.classes is not None
@@ -65,9 +73,9 @@ class Learner(ABC):
         """
         return None
 
-    def squared_errors(self, splits: Splits, with_train: bool) -> Floats | None:
-        """Return weighted sums of squared errors without predicting, or None if that is no faster.
+    def squared_errors(self, splits: Splits, with_train: bool) -> list[SquaredErrors] | None:
+        """Return the test side's sums, and then the training side's, without predicting.
 
-        The shape is sides (test, then train) × models × splits × outputs.
+        None means that this would be inexact, or no faster.
         """
         return None

@@ -1,5 +1,6 @@
 """The `moments` route: linear models that are fitted from their training rows' moments alone."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from biasvar.engine.dataset import Dataset
-from biasvar.engine.learner import Answers, Learner, Response, Scaling
+from biasvar.engine.learner import Answers, Learner, Response, Scaling, SquaredErrors
 from biasvar.engine.split_moments import training_and_test_moments, training_moments
 from biasvar.engine.splits import Splits
 from biasvar.inputs import check_finite, check_fits
@@ -68,6 +69,13 @@ def check_moments_fit(size: int, copies: int) -> None:
         8.0 * copies * size**2,
         "Select fewer columns, or use SGDRegressor.",
     )
+
+
+def _joined(parts: list[SquaredErrors]) -> SquaredErrors:
+    if len(parts) == 1:
+        return parts[0]
+    errors, spreads, totals = zip(*parts, strict=True)
+    return SquaredErrors(np.hstack(errors), np.vstack(spreads), np.hstack(totals))
 
 
 class MomentsLearner(Learner):
@@ -159,19 +167,32 @@ class MomentsLearner(Learner):
             squares *= data.row_weights[rows, None]
             errors[doubtful] = np.add.reduceat(squares, sets.offsets[:-1], axis=1).swapaxes(0, 1)
 
+    def _side(
+        self, fits: LinearFits, moments: Moments, splits: Splits, is_train: bool
+    ) -> SquaredErrors | None:
+        errors = self._errors(fits, moments)
+        if math.isnan(errors.max()):
+            self._mend_errors(errors, fits, splits.train if is_train else splits.test)
+            if math.isnan(errors.max()):
+                return None
+        run = len(splits) // len(moments.weight)
+        spreads = moments.scatter.diagonal(axis1=1, axis2=2)[:, self.n_columns :].repeat(run, 0)
+        return SquaredErrors(errors.swapaxes(0, 1), spreads, moments.weight.repeat(run))
+
     @single_blas_thread
     @np.errstate(all="ignore")
-    def squared_errors(self, splits: Splits, with_train: bool) -> Floats | None:
+    def squared_errors(self, splits: Splits, with_train: bool) -> list[SquaredErrors] | None:
         if self.data.targets.shape[1] > max(self.n_columns, _FEW_TARGETS):
             return None
-        errors = []
+        sides: list[list[SquaredErrors]] = [[] for _ in range(1 + with_train)]
         for batch in self._batches(splits):
             train, test = training_and_test_moments(self.data, batch)
             fits = self.fit_moments(train)
             if not fits.solved.all():
                 return None
-            errors.append([self._errors(fits, side) for side in (test, train)[: 1 + with_train]])
-            for is_train, own in enumerate(errors[-1]):
-                if np.isnan(own).any():
-                    self._mend_errors(own, fits, batch.train if is_train else batch.test)
-        return np.concatenate(errors, axis=1).swapaxes(1, 2)
+            for is_train, parts in enumerate(sides):
+                part = self._side(fits, train if is_train else test, batch, bool(is_train))
+                if part is None:
+                    return None
+                parts.append(part)
+        return list(map(_joined, sides))

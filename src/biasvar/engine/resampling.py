@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from biasvar._lazy import cached_property
 from biasvar.engine.cluster import Cluster
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Predictions, Response, response_width
@@ -72,7 +73,10 @@ class Resampler:
         self.models, self.data, self.n_jobs, self.seed = list(models), data, n_jobs, seed
         with thread_limit(n_jobs):
             self.families = find_families(self.models, data)
-        self._cluster = None if is_dask_array(data.X) else Cluster.active(data, n_jobs)
+
+    @cached_property
+    def _cluster(self) -> Cluster | None:
+        return None if is_dask_array(self.data.X) else Cluster.active(self.data, self.n_jobs)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from biasvar.engine.dataset import Dataset
-from biasvar.engine.learner import Answers, Learner, Response, Scaling
+from biasvar.engine.learner import Answers, Learner, Response, Scaling, SquaredErrors
 from biasvar.engine.ridge_tall import MAX_LEFT_OUT_VALUES, TallRidgeLearner, training_weights
 from biasvar.engine.ridge_wide import SparseRidgeLearner, WideRidgeLearner
 from biasvar.engine.splits import Splits
@@ -51,7 +51,7 @@ class _SquareLearner(TallRidgeLearner):
                 solved[:, chosen] = part.solved
         return Answers({"predict": predictions}, solved)
 
-    def squared_errors(self, splits: Splits, with_train: bool) -> Floats | None:
+    def squared_errors(self, splits: Splits, with_train: bool) -> list[SquaredErrors] | None:
         return None if self._is_short(splits).any() else super().squared_errors(splits, with_train)
 
 

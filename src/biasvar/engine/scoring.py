@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from biasvar.engine.dataset import Dataset
 from biasvar.engine.plans import Plan
 from biasvar.engine.progress import report_progress
 from biasvar.engine.resampling import Resampler
@@ -16,23 +15,19 @@ from biasvar.metrics.registry import Metric, score_sets, score_squared_errors
 
 
 def _scores_from_moments(
-    data: Dataset, family: Family, splits: Splits, metrics: Sequence[Metric], with_train: bool
+    family: Family, splits: Splits, metrics: Sequence[Metric], with_train: bool
 ) -> Floats | None:
     """Score without predicting, if the learner can and if that saves passes over X."""
     is_shared = with_train or len(family.members) > 2 or not splits.listed_train
     is_worthwhile = is_shared and splits.test.offsets[-1] > 16 * len(splits)
     if not (family.learner and is_worthwhile and all(m.from_squared_errors for m in metrics)):
         return None
-    errors = family.learner.squared_errors(splits, with_train)
-    if errors is None or np.isnan(errors).any():
+    sides = family.learner.squared_errors(splits, with_train)
+    if sides is None:
         return None
-    sides = [splits.test, splits.train] if with_train else [splits.test]
-    return np.array(
-        [
-            score_squared_errors(metrics, sums, data.targets, sets, data.weights)
-            for sums, sets in zip(errors, sides, strict=True)
-        ]
-    )
+    sizes = [set_sizes(splits.test), *([splits.train_sizes] if with_train else [])]
+    pairs = zip(sides, sizes, strict=True)
+    return np.array([score_squared_errors(metrics, *sums, counts) for sums, counts in pairs])
 
 
 def _sides(joined: RowSets, test_sizes: Ints) -> RowSets:
@@ -62,7 +57,7 @@ def split_scores(
 
     def score_batch(family: Family, splits: Splits) -> None:
         if weights is data.weights:
-            found = _scores_from_moments(data, family, splits, metrics, with_train)
+            found = _scores_from_moments(family, splits, metrics, with_train)
             if found is not None:
                 scores[:, :, family.members, first : first + len(splits)] = found
                 report_progress(first + len(splits), plan.n_splits)

@@ -1,7 +1,7 @@
 """Decides whether a call in scikit-learn's terms has a fast route that gives the same numbers."""
 
 import contextlib
-import numbers
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from sklearn.model_selection import StratifiedKFold, check_cv
 from sklearn.pipeline import Pipeline
 
 from biasvar.engine.dataset import Dataset, make_dataset
+from biasvar.engine.folds import plain_folds
 from biasvar.engine.plans import Plan
 from biasvar.engine.resampling import Resampler
 from biasvar.engine.routes import may_have_learner
@@ -36,8 +37,8 @@ class FastCall(NamedTuple):
             scores = split_scores(
                 self.resampler, self.plan, metrics, with_train=with_train, weighted=weighted
             )
-            if not np.isnan(scores).any():
-                return scores * np.array(signs)[:, None, None]
+            if not math.isnan(scores.max()):
+                return scores * np.array(signs)[:, None, None] if min(signs) < 0 else scores
         return None
 
 
@@ -64,15 +65,18 @@ def _matches_scorer(metric: Metric, data: Dataset) -> bool:
 
 def reusable_cv(cv: Any) -> Any:
     """Return `cv` in a form that survives being read twice."""
-    is_reusable = cv is None or np.isscalar(cv) or hasattr(cv, "split") or not np.iterable(cv)
+    is_reusable = isinstance(cv, int | None) or hasattr(cv, "split") or not np.iterable(cv)
     return cv if is_reusable else list(cv)
 
 
-def _splitter(cv: Any, data: Dataset) -> Any:
-    """Return what `check_cv` does, without sorting the labels again to learn their kind."""
-    if has_plain_classes(data) and (cv is None or isinstance(cv, numbers.Integral)):
-        return StratifiedKFold(5 if cv is None else cv)
-    return check_cv(cv, data.y, classifier=data.classes is not None)
+def _plan(cv: Any, data: Dataset) -> Plan:
+    """Return the splits of `check_cv`, which would sort the labels again to learn their kind."""
+    cv = 5 if cv is None else cv
+    if isinstance(cv, int) and cv >= 2 and data.classes is None and data.group_labels is None:
+        return plain_folds(data.n_rows, cv, seed=None)
+    if isinstance(cv, int) and has_plain_classes(data):
+        return from_splitter(StratifiedKFold(cv), data)
+    return from_splitter(check_cv(cv, data.y, classifier=data.classes is not None), data)
 
 
 def fast_call(
@@ -107,5 +111,5 @@ def fast_call(
             scorings[name] = found
         resampler = Resampler(models, data, n_jobs=n_jobs)
         if scorings and all(family.learner for family in resampler.families):
-            return FastCall(resampler, from_splitter(_splitter(cv, data), data), scorings)
+            return FastCall(resampler, _plan(cv, data), scorings)
     return None

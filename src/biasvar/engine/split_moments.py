@@ -61,6 +61,8 @@ def moments_of_sets(data: Dataset, sets: RowSets) -> Moments:
 
 def partition(splits: Splits) -> RowSets | None:
     """Return disjoint test sets and then any untested rows, if each split trains on the others."""
+    if splits.is_partition:
+        return splits.test
     if splits.listed_train:
         return None
     untested = np.ones(splits.n_rows, bool)

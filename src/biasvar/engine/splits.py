@@ -26,6 +26,8 @@ class Splits:
     test: RowSets
     # None means that each split trains on all the other rows, which then need not be stored.
     listed_train: RowSets | None = None
+    # Set where the test sets are known to hold every row once, which saves finding that out.
+    is_partition: bool = False
 
     def __len__(self) -> int:
         return len(self.test.starts)

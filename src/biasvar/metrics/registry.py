@@ -101,11 +101,11 @@ class Truth(NamedTuple):
 
 
 def _finish_errors(
-    metrics: Sequence[Metric], scope: Scope, sums: families.ErrorSums
+    metrics: Sequence[Metric], counts: Ints, sums: families.ErrorSums
 ) -> Iterable[Floats]:
     for metric in metrics:
         if metric.name == "r2":
-            sums.spreads[(scope.stops - scope.starts < 2) | (sums.totals == 0)] = np.nan
+            sums.spreads[(counts < 2) | (sums.totals == 0)] = np.nan
             values = families.explained(sums.squares, sums.spreads)
         else:
             values = (sums.sizes if metric.name == "mae" else sums.squares) / sums.totals[:, None]
@@ -119,7 +119,7 @@ def _score_values(metrics: Sequence[Metric], truth: Truth, predicted: Floats) ->
     sums = families.error_sums(
         truth.scope, truth.targets, predicted, with_sizes="mae" in names, with_spreads="r2" in names
     )
-    return _finish_errors(metrics, truth.scope, sums)
+    return _finish_errors(metrics, truth.scope.stops - truth.scope.starts, sums)
 
 
 def _score_labels(metrics: Sequence[Metric], truth: Truth, predicted: Floats) -> Iterable[Floats]:
@@ -218,24 +218,17 @@ def score_sets(
     return score_scope(metrics, truth, predictions)
 
 
+@np.errstate(all="ignore")
 def score_squared_errors(
-    metrics: Sequence[Metric],
-    errors: Floats,
-    targets: Floats,
-    sets: RowSets,
-    weights: Floats | None,
-) -> Floats:
-    """Like `score_sets`, from weighted sums of squared errors as models × sets × outputs."""
-    if not all(metric.from_squared_errors for metric in metrics):
-        raise ValueError("Only mse, rmse and r2 follow from squared errors.")
-    scope = set_scope(sets, weights)
-    if weights is not None or any(metric.name == "r2" for metric in metrics):
-        sums = families.error_sums(scope, targets)._replace(squares=errors)
-    else:
-        unused = errors[:0]
-        sums = families.ErrorSums(errors, unused, set_sizes(sets).astype(float), unused, unused)
-    with np.errstate(all="ignore"):
-        return np.array(list(_finish_errors(metrics, scope, sums)))
+    metrics: Sequence[Metric], errors: Floats, spreads: Floats, totals: Floats, counts: Ints
+) -> list[Floats]:
+    """Return each `from_squared_errors` metric as models × sets, from the sets' weighted sums.
+
+    `errors` is models × sets × outputs, and `counts` holds each set's number of rows.
+    """
+    unused = errors[:0]
+    sums = families.ErrorSums(errors, unused, totals, unused, spreads)
+    return list(_finish_errors(metrics, counts, sums))
 
 
 def row_values(metric: Metric, targets: Floats, prediction: Floats) -> Floats:

@@ -86,8 +86,8 @@ def cross_validate(estimator: Any, X: Any, y: Any, **options: Any) -> dict[str, 
 
 def _is_partition(plan: Plan, n_rows: int) -> bool:
     """Return whether the plan tests every row once."""
-    if plan.kind == "folds":
-        return len(next(iter(plan.batches()))) == plan.n_splits
+    if (first := next(iter(plan.batches()))).is_partition:
+        return len(first) == plan.n_splits
     tested = np.concatenate([flat_rows(splits.test) for splits in plan.batches()])
     return len(tested) == n_rows and bool(np.bincount(tested, minlength=n_rows).all())
 
