@@ -335,6 +335,13 @@ def test_other_refusals():
         bv.sampling_distribution("mean", lambda rng, shape: rng.random(5), n=5)
 
 
+@pytest.mark.parametrize("name", ["mean", "variance", "median"])
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity")])
+def test_a_population_that_is_not_finite_is_named(name, value, word):
+    with pytest.raises(ValueError, match=f"contains {word}"):
+        bv.sampling_distribution(name, lambda rng, shape: rng.choice([1, 2, 3, value], shape), n=2)
+
+
 @pytest.mark.parametrize("n", [1, 2, 7, 100, 101])
 @pytest.mark.parametrize(
     ("name", "function"), [("mean", np.mean), ("variance", np.var), ("median", np.median)]

@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from biasvar._lazy import cached_property
 from biasvar.augmenters import Copier
 from biasvar.engine.chunks import CHUNK_BYTES, chunks
 from biasvar.engine.dataset import Dataset, make_dataset, stack_rows, take_rows
@@ -99,27 +101,33 @@ class AugmentedLearner(Learner):
         if self._is_ready_made:
             cast(Copier, augmenter).check_copies()
 
+    @cached_property
+    def _table(self) -> Floats:
+        return frozen(self.data.matrix)
+
     def _by_copier(self, splits: Splits, seeds: Sequence[int]) -> tuple[Dataset, Ints]:
         """Return the augmented sets and then all the test rows, and the size of each set."""
         copier, data, tested = cast(Copier, self.augmenter), self.data, flat_rows(splits.test)
-        trains = [splits.train_rows(index) for index in range(len(splits))]
-        X = copier.room_for(sum(map(len, trains)), data.matrix.shape[1], spare_rows=len(tested))
+        trains, table = [splits.train_rows(index) for index in range(len(splits))], self._table
+        X = copier.room_for(sum(map(len, trains)), table.shape[1], spare_rows=len(tested))
         sizes = splits.train_sizes * (1 + copier.copies)
         *sets, X_test = np.split(X, sizes.cumsum())
-        X_test[:] = data.matrix[tested]
+        table.take(tested, axis=0, out=X_test, mode="clip")  # Another mode would copy twice.
 
         def fill(rows: Floats, train: Ints, seed: int) -> None:
-            rows[: len(train)] = data.matrix[train]
+            table.take(train, axis=0, out=rows[: len(train)], mode="clip")
             copier.fill_copies(rows, np.random.default_rng(seed))
 
-        threads = available_threads() if X.size > _THREADED_CELLS else 1
-        in_threads(threads, fill, sets, trains, seeds)
-        rows = np.concatenate(
-            [train for train in trains for _ in range(1 + copier.copies)] + [tested]
+        def stacked(values: np.ndarray) -> np.ndarray:
+            each = ([values.take(train, axis=0)] * (1 + copier.copies) for train in trains)
+            return np.concatenate([*chain.from_iterable(each), values.take(tested, axis=0)])
+
+        in_threads(
+            available_threads() if X.size > _THREADED_CELLS else 1, fill, sets, trains, seeds
         )
-        weights = None if data.weights is None else frozen(data.weights[rows])
-        targets = frozen(data.targets.take(rows, axis=0))
-        y = data.y[rows] if data.classes is not None or data.y.ndim > 1 else targets[:, 0]
+        targets = frozen(stacked(data.targets))
+        y = targets.reshape(-1, *data.y.shape[1:]) if data.classes is None else stacked(data.y)
+        weights = None if data.weights is None else frozen(stacked(data.weights))
         return Dataset(X, y, targets, data.classes, weights), sizes
 
     def _by_calls(self, splits: Splits, seeds: Sequence[int]) -> tuple[Dataset, Ints]:

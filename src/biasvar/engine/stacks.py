@@ -17,7 +17,7 @@ from biasvar.kernels.scaler import scaler_divisors
 from biasvar.kernels.threads import single_blas_thread
 
 # Below this many columns, one batch of moments beats a fit for each set, however short the sets.
-_FEW_COLUMNS = {"LinearRegression": 0, "Ridge": 150, "Lasso": 150, "ElasticNet": 150}
+_FEW_COLUMNS = {"LinearRegression": 0, "Ridge": 200, "Lasso": 200, "ElasticNet": 200}
 
 
 @dataclass(frozen=True, eq=False)

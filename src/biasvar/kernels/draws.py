@@ -115,20 +115,20 @@ def draw_moments(team: Team, seed: int, values: Floats, mean: float, moments: Fl
 
 
 @kernel
-def sample_moments(samples: Floats, moments: Floats) -> None:
-    """Fill samples × 2 with the mean and variance (divisor N) of each row of `samples`."""
+def sample_moments(samples: Floats, of_variance: bool, moments: Floats) -> None:
+    """Fill in the mean, or else the variance (divisor N), of each row of `samples`."""
     size = samples.shape[1]
     for index in range(len(samples)):
         total = shift = square = 0.0
         for place in range(size):
             total += samples[index, place]
-        moments[index, 0] = total / size
-        for place in range(size):
-            gap = samples[index, place] - moments[index, 0]
-            shift += gap
-            square += gap * gap
-        moments[index, 0] += shift / size  # What rounding the mean left over.
-        moments[index, 1] = max(square - shift * (shift / size), 0.0) / size
+        moments[index] = mean = total / size
+        if of_variance:
+            for place in range(size):
+                gap = samples[index, place] - mean
+                shift += gap  # What rounding the mean left over.
+                square += gap * gap
+            moments[index] = abs(square - shift * (shift / size)) / size
 
 
 @uncounted

@@ -16,6 +16,7 @@ from biasvar.kernels.user_statistic import SHAPE_CHANGED
 from biasvar.questions.result import PlottedResult, Result, Summary, Table
 from biasvar.questions.statistics import make_statistic
 from biasvar.questions.statistics.base import Statistic
+from biasvar.questions.statistics.named import MOMENTS
 
 # With this many blocks, BCa's acceleration adds less noise to an interval than 2,000 rounds do.
 _MAX_JACKKNIFE_PASSES = 250
@@ -266,19 +267,23 @@ def sampling_distribution(
     check_number("rounds", rounds, at_least=2, whole=True)
     check_fits(f"{rounds:,} samples of size {n:,}", 32.0 * (rounds + n), "Lower rounds or n.")
     seed, n = as_seed(random_state), int(n)
-    random, parts, done = np.random.default_rng(seed), [], 0
-    size = max(1, _SAMPLE_CELLS // 64 // n)  # Small, until the width of a row is known.
+    random = np.random.default_rng(seed)
+    # A moment takes one vector. Other batches start small, until the width of a row is known.
+    is_moment = isinstance(statistic, str) and statistic in MOMENTS
+    parts, done, size = [], 0, _SAMPLE_CELLS // (n if is_moment else 64 * n)
     with thread_limit(n_jobs):
         while done < rounds:
-            shape = (min(size, int(rounds) - done), n)
-            arrays = _stacked_samples(sample(random, shape), shape)
+            count = min(max(size, 1), int(rounds) - done)
+            arrays = _stacked_samples(sample(random, (count, n)), (count, n))
             bound = make_statistic(statistic, arrays, None, None, pos_label, n_jobs, seed)
             parts.append(bound.on_samples(n))
+            name, names, cells = bound.name, bound.names, sum(array.size for array in arrays)
+            del arrays, bound  # The next batch then reuses their memory, which is in the cache.
             if parts[-1].shape[1:] != parts[0].shape[1:]:
                 raise ValueError(SHAPE_CHANGED)
-            size = max(1, _SAMPLE_CELLS * shape[0] // sum(array.size for array in arrays))
-            report_progress(done := done + shape[0], rounds)
+            size = _SAMPLE_CELLS * count // cells
+            report_progress(done := done + count, rounds)
     values = np.concatenate(parts)
-    figures = [(own.mean(), own.var(ddof=1)) for own in _usable_components(bound.name, values)]
+    figures = [(own.mean(), own.var(ddof=1)) for own in _usable_components(name, values)]
     mean, variance = (_shaped(row, values.shape[1:]) for row in np.transpose(figures))
-    return SamplingDistribution(bound.name, bound.names, n, mean, variance, values)
+    return SamplingDistribution(name, names, n, mean, variance, values)

@@ -1,5 +1,6 @@
 """The statistics that go by name."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,6 +34,10 @@ def _one_vector(name: str, arrays: Sequence[Any]) -> Floats:
     values = as_numbers("The data", arrays[0])
     if values.ndim != 1:
         raise ValueError(f"{name!r} takes one vector, not an array of shape {values.shape}.")
+    return values
+
+
+def _finite(values: Floats) -> Floats:
     check_finite("The data", values)
     return values
 
@@ -41,11 +46,15 @@ class Moment(Statistic):
     """The mean, or the variance with divisor N or N − 1."""
 
     def __init__(self, name: str, arrays: Sequence[Any], groups: Any, sample_weight: Any) -> None:
-        self.values = _one_vector(name, arrays)
-        super().__init__(name, len(self.values), groups)
+        self._unchecked = _one_vector(name, arrays)
+        super().__init__(name, len(self._unchecked), groups)
         if name == "sample_variance":  # Its divisor depends on what the weights stand for.
             refuse_weights(repr(name), sample_weight)
         self.weights = check_weights(sample_weight, self.n_rows, "the data")
+
+    @cached_property
+    def values(self) -> Floats:
+        return _finite(self._unchecked)
 
     def _from_variances(self, variances: Floats, size: Any) -> Floats:
         return variances * np.divide(size, size - 1) if self.name != "variance" else variances
@@ -62,19 +71,20 @@ class Moment(Statistic):
 
     @np.errstate(all="ignore")
     def on_samples(self, size: int) -> Floats:
-        moments = np.empty((self.n_rows // size, 2))
-        sample_moments(self.values.reshape(-1, size), moments)
-        return self._from_moments(moments, size)
-
-    def _from_moments(self, moments: Floats, size: int) -> Floats:
-        return moments[:, 0] if self.name == "mean" else self._from_variances(moments[:, 1], size)
+        moments = np.empty(self.n_rows // size)
+        sample_moments(self._unchecked.reshape(-1, size), self.name != "mean", moments)
+        if not math.isfinite(moments.sum()):  # This spares the values a pass of their own.
+            check_finite("The data", self._unchecked)
+        return moments if self.name == "mean" else self._from_variances(moments, size)
 
     def bootstrapped(self, rounds: int, seed: int) -> Floats:
         if self.groups is not None or self.weights is not None:
             return super().bootstrapped(rounds, seed)
         moments, mean = np.empty((rounds, 2)), float(self.values.mean())
         launch(draw_moments, seed, self.values, mean, moments, steps=rounds * self.n_rows)
-        return self._from_moments(moments, self.n_rows)
+        if self.name == "mean":
+            return moments[:, 0]
+        return self._from_variances(moments[:, 1], self.n_rows)
 
     @np.errstate(all="ignore")
     def left_out_rows(self) -> Floats:
@@ -105,7 +115,7 @@ def _row_medians(table: Floats) -> Floats:
 
 class Median(Statistic):
     def __init__(self, arrays: Sequence[Any], groups: Any, sample_weight: Any) -> None:
-        self.values = _one_vector("median", arrays)
+        self.values = _finite(_one_vector("median", arrays))
         super().__init__("median", len(self.values), groups)
         refuse_weights("'median'", sample_weight)
 
