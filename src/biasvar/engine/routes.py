@@ -97,9 +97,11 @@ def _find_learner(family: list[list[Any]], data: Dataset) -> Learner | None:
     if scaler is None:
         return learner_for(data, None)
     scaling = Scaling(scaler.with_mean, scaler.with_std)
-    if data.matrix.dtype != np.float32:
-        return learner_for(data, scaling)
     # A scaler rounds float32 rows to float32 again, so it cannot be folded into the arithmetic.
+    if data.matrix.dtype != np.float32:
+        folded = learner_for(data, scaling)
+        if folded is not None or learner_for(data, None) is None:
+            return folded
     if not isinstance(data.matrix, np.ndarray) or _describer(last) is ScikitLearnRidge:
         return None
     return ScaledLearner(data, scaling, len(family), lambda copies: learner_for(copies, None))

@@ -10,6 +10,7 @@ from biasvar.engine.dataset import Dataset, take_rows
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
 from biasvar.engine.refit import unanswered
 from biasvar.engine.splits import Splits
+from biasvar.engine.stacks import Stack
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Ints, frozen
 from biasvar.kernels.finite import is_surely_finite
@@ -64,7 +65,7 @@ class ScaledLearner(Learner):
         places, middles = np.arange(len(X)), sets.starts + sizes
         test, train = row_sets(places, middles, sets.stops), row_sets(places, sets.starts, middles)
         copies = Dataset(X, data.y[sets.rows], targets, data.classes, weights)
-        return copies, Splits(len(X), test, train)
+        return Stack.of(copies, int(sizes.max())), Splits(len(X), test, train)
 
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         answers = unanswered(self.n_models, self.data, splits, responses)

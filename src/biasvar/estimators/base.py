@@ -60,6 +60,7 @@ class Estimator(BaseEstimator):
     ) -> Learner | None:
         """Return a learner that equals fitting these models, or None to have them refitted.
 
+        If None is for want of a way to fold in the `scaling`, each split gets a scaled copy.
         `data.matrix` is numeric, but neither its values nor the parameters have been checked.
         """
         return None

@@ -1,7 +1,6 @@
 """What trees, forests, bagging and boosting share as estimators."""
 
 import copy
-import functools
 import numbers
 from collections.abc import Sequence
 from typing import Any, Self
@@ -11,7 +10,6 @@ from sklearn.base import ClassifierMixin
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
-from biasvar.engine.scaled_splits import ScaledLearner
 from biasvar.engine.sorted_columns import scaling_changes_nothing
 from biasvar.estimators.base import Estimator
 from biasvar.inputs import as_seed, check_finite, check_number
@@ -66,12 +64,6 @@ class Ensemble(Estimator):
     def _learner(
         cls, models: Sequence[Self], data: Dataset, scaling: Scaling | None
     ) -> Learner | None:
-        if scaling is not None:
-            learner_for = functools.partial(cls._learner, models, scaling=None)
-            learner = learner_for(data)
-            if learner is None or (models[0]._only_splits() and scaling_changes_nothing(data)):
-                return learner
-            return ScaledLearner(data, scaling, len(models), learner_for)
         model = models[0]
         # Balanced class weights depend on the training rows.
         if isinstance(getattr(model, "class_weight", None), str):
@@ -83,6 +75,8 @@ class Ensemble(Estimator):
             return None
         try:
             model._check_matrix(data)
+            if scaling and not (model._only_splits() and scaling_changes_nothing(data)):
+                return None
             state = copy.deepcopy(model.random_state)
             seed = None if state is None else as_seed(state)
             return model._ensemble_learner(data, [each._size() for each in models], seed)
