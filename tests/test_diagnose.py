@@ -15,6 +15,7 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
+from sklearn.svm import SVR
 
 import biasvar as bv
 from biasvar.engine.copies import seeded_clone
@@ -390,3 +391,13 @@ def test_a_pipeline_inside_a_pipeline_gets_its_last_steps_remedies():
     X, y = draw("curved")
     best = remedy(bv.diagnose(model, X, y, **QUICK), "polynomial features")
     assert best.helps and best.model.fit(X, y).score(X, y) > model.fit(X, y).score(X, y) + 0.4
+
+
+def test_a_kernel_may_be_a_function():
+    assert {change.parameter for change in changes(SVR(kernel=np.inner), 100)} == {"C"}
+
+
+def test_every_remedys_model_is_exported_by_name():
+    found = bv.diagnose(bv.Ridge(), *draw("curved", 60), **QUICK).to_dict()
+    boosting = next(each for each in found["remedies"] if each["name"] == "boosting")
+    assert boosting["model"].startswith("HistGradientBoostingRegressor(")

@@ -9,7 +9,7 @@ import biasvar as bv
 from biasvar.kernels.rows import flat_rows, stack_sets
 from biasvar.metrics import registry
 from biasvar.metrics.left_out import left_out_scores
-from biasvar.metrics.resampled import bootstrap_scores, count_batches
+from biasvar.metrics.resampled import count_batches, reweighted
 from tests.oracles import metrics as oracle
 
 N_ROWS = 24
@@ -163,15 +163,14 @@ def test_bootstrap_scores_equal_scoring_the_rows_drawn_and_the_rest(metric):
     rng = np.random.default_rng(7)
     targets, prediction, n_classes = problem(metric, rng)
     weights, groups = rng.random(N_ROWS), np.arange(N_ROWS) // 2
-    options = {"rounds": 30, "seed": 1, "groups": groups, "out_of_bag": True}
-    found = bootstrap_scores(metric, targets, prediction, weights, n_classes, **options)
-    counts = next(count_batches(N_ROWS, 30, 1, groups)).astype(int)
+    counts = next(count_batches(N_ROWS, 30, 1, groups))
     assert (counts[:, ::2] == counts[:, 1::2]).all() and (counts.sum(axis=1) == N_ROWS).all()
-    for side, times in enumerate([counts, counts == 0]):
-        sets = stack_sets([np.repeat(np.arange(N_ROWS), each) for each in times])
+    score = reweighted(metric, targets, prediction, weights, n_classes)
+    for times in (counts, (counts == 0) * 1.0):
+        sets = stack_sets([np.repeat(np.arange(N_ROWS), each.astype(int)) for each in times])
         predictions = {metric.response: prediction[:, flat_rows(sets)]}
         wanted = registry.score_sets([metric], targets, predictions, sets, weights, n_classes)
-        np.testing.assert_allclose(found[side], wanted[0], rtol=1e-9)
+        np.testing.assert_allclose(score(times), wanted[0], rtol=1e-9)
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])

@@ -203,3 +203,15 @@ def test_without_matplotlib_the_page_has_words_and_plot_names_the_extra(tmp_path
     )
     assert "biasvar[plot]" in done.stderr.splitlines()[-1]
     assert "Found" in Page((tmp_path / "report.html").read_text(encoding="utf-8")).words
+
+
+def test_a_learning_curve_may_stop_short_of_the_data():
+    X = np.random.default_rng(0).standard_normal((100, 2))
+    ax = bv.sweep(bv.Ridge(), X, X[:, 0] ** 2, values=[0.25, 0.5], cv=5).plot()
+    (forecast,) = (line for line in ax.lines if "forecast" in line.get_label())
+    assert forecast.get_xdata()[[0, -1]].tolist() == [80, 400]
+
+
+def test_a_confidence_level_keeps_its_digits():
+    ax = bv.bootstrap("mean", np.arange(20.0), rounds=50, confidence=0.999).plot()
+    assert any("99.9% interval" in label for label in ax.get_legend_handles_labels()[1])

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn import clone, linear_model, model_selection
 from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, ShuffleSplit
 from sklearn.neighbors import KNeighborsRegressor
@@ -176,3 +177,9 @@ def test_groups_reach_a_nested_search():
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_a_quantile_is_not_taken_for_a_penalty():
+    search = bv.GridSearchCV(GradientBoostingRegressor(), {"alpha": [0.1, 0.9]}, refit="1se")
+    with pytest.raises(ValueError, match="cannot tell which values"):
+        search.fit(np.eye(10), np.arange(10.0))

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 from sklearn.linear_model import LinearRegression
 from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import LinearSVC
 
 import biasvar as bv
@@ -148,6 +150,7 @@ def test_a_classifier_without_probabilities_is_judged_by_its_labels():
         ({"truth": lambda X: np.full(len(X), np.nan)}, r"truth\(X\) contains NaN"),
         ({"truth": lambda X: np.ones(3)}, r"truth\(X\) has 3 rows"),
         ({"sample_X": lambda rng, n: np.ones(n + 1)}, "returned 1001 rows"),
+        ({"sample_X": lambda rng, n: np.ones((n, 0))}, "no columns"),
         ({"X_test": np.ones((4, 3))}, "X_test has 3 columns"),
         ({"model": GaussianNB()}, "must return probabilities"),
         ({"model": GaussianNB(), "noise": 1.0}, "noise is for regression"),
@@ -159,18 +162,27 @@ def test_bad_arguments_are_named(changes, message):
         bv.simulate(**{**arguments, **changes})
 
 
-def test_wide_data_sets_give_what_refitting_does():
-    class Refitted(bv.Ridge):
-        """A subclass takes no shortcut."""
+@pytest.mark.parametrize(
+    "front",
+    [[], [StandardScaler()], [StandardScaler(with_mean=False)], [StandardScaler(with_std=False)]],
+    ids=repr,
+)
+@pytest.mark.parametrize(
+    "model",
+    [bv.Ridge(fit_intercept=False), bv.LinearRegression(), bv.Lasso(0.01), LinearRegression()],
+    ids=range(4),
+)
+def test_wide_data_sets_give_what_refitting_does(front, model):
+    def sample_X(rng, n):
+        return np.c_[rng.random((n, 250)), np.full(n, 0.1)]
 
-    def run(model, p):
-        options = {"n": 10, "rounds": 4, "X_test": 20}
-        return bv.simulate(model, lambda X: X[:, 0], lambda rng, n: rng.random((n, p)), **options)
-
-    for p in (50, 400):
-        assert run(bv.Ridge(), p).variance == pytest.approx(run(Refitted(), p).variance, rel=1e-9)
-    with pytest.raises(ValueError, match="no columns"):
-        run(bv.Ridge(), 0)
+    fast, refitted = (
+        bv.simulate(
+            make_pipeline(*steps, model), lambda X: X[:, :2], sample_X, n=10, rounds=4, X_test=20
+        )
+        for steps in (front, [FunctionTransformer(), *front])  # An unknown step has no shortcut.
+    )
+    np.testing.assert_allclose(fast.predictions, refitted.predictions, atol=1e-9)
 
 
 def test_drawing_on_several_threads_changes_nothing():
@@ -181,3 +193,9 @@ def test_drawing_on_several_threads_changes_nothing():
         )
 
     np.testing.assert_array_equal(run(None).predictions, run(2).predictions)
+
+
+@pytest.mark.parametrize("question", [bv.simulate, bv.how_many_folds])
+def test_a_data_set_that_lacks_a_class_is_named(question):
+    with pytest.raises(ValueError, match="of class 1, so try a larger n"):
+        question(bv.LogisticRegression(), lambda X: np.full(len(X), 0.001), plane, n=30, rounds=5)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage, sparse
 
-from biasvar.inputs import check_choice, check_finite, check_fits, check_number
+from biasvar.inputs import check_choice, check_finite, check_fits, check_number, real_numbers
 from biasvar.kernels.jitter import fill_jittered
 
 __all__ = ["Flip", "Jitter", "MixNoise", "Rotate", "Shift"]
@@ -18,12 +18,7 @@ def _numbers(name: str, values: Any) -> np.ndarray:
         raise TypeError(
             f"{name} is sparse, and this augmenter makes dense rows. Pass {name}.toarray()."
         )
-    if np.iscomplexobj(values):
-        raise ValueError(f"Complex data not supported: {name} holds complex numbers.")
-    try:
-        return np.asarray(values, np.float64)
-    except ValueError as error:
-        raise ValueError(f"This augmenter needs numbers in {name}: {error}.") from error
+    return real_numbers(name, values)
 
 
 class Copier:

@@ -52,7 +52,7 @@ def _ask(
     question = getattr(biasvar, options.command)
     # Each answer is worked out only when it is asked for, so that it can be shown at once.
     answers = (question(subject, X, problem.y, **keywords) for subject in subjects.values())
-    if options.command == "diagnose" and "loss" not in keywords:
+    if options.command == "diagnose":
         from biasvar.questions.diagnose import diagnose_each  # It fits the references once.
 
         answers = (found for _, found in diagnose_each(models, X, problem.y, **keywords))

@@ -18,8 +18,9 @@ _CLI_PACKAGES = ("duckdb", "pandas", "rich")
 
 
 def _one_line(error: Exception) -> str:
-    text = " ".join(str(error).split())
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    from biasvar.questions.result import printable  # It imports NumPy, which --help does without.
+
+    text = printable(" ".join(str(error).split()))
     if isinstance(error, ValueError | OSError | MemoryError):
         return text
     return f"{type(error).__name__}: {text} (--traceback shows where.)"

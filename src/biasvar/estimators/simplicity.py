@@ -41,12 +41,18 @@ _GROWS_RICHER = (
 )
 
 
+def is_boosted(settings: Mapping[str, Any]) -> bool:
+    return "learning_rate" in settings and "max_depth" in settings
+
+
 def _richness(name: str, value: Any, owner: Any) -> float:
     """Return a number that rises with the model's complexity, or NaN if that is unknown."""
     name, library = name.rpartition("__")[2], type(owner).__module__.partition(".")[0]
     if value is None:
         return math.inf if name in _GROWS_RICHER and name != "gamma" else math.nan
     if not isinstance(value, numbers.Real):
+        return math.nan
+    if name == "alpha" and is_boosted(vars(owner)):  # There it is a quantile.
         return math.nan
     # XGBoost's gamma is a cost for each split, and its depth of 0 (LightGBM's -1) has no limit.
     if name in _GROWS_SIMPLER or (name, library) == ("gamma", "xgboost"):

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
-from biasvar.kernels.parallel import SOLO
 from biasvar.kernels.scores.classes import empty_tallies, score_classes, tally_blocks
 from biasvar.kernels.scores.errors import sum_errors
 from biasvar.kernels.scores.probabilities import sum_probability_losses
 from biasvar.kernels.scores.ranks import pack_rankings, ranking_areas, tag_scores, untag_scores
 from biasvar.kernels.scores.scope import Scope, count_blocks
 from biasvar.kernels.table import NO_WEIGHTS
-from biasvar.kernels.threads import PARALLEL_SECONDS, run
+from biasvar.kernels.threads import run
 
 _STEP_SECONDS = 1.5e-9
 _TAGGED_SORT_ROWS = 1000
@@ -25,9 +24,7 @@ Answer = TypeVar("Answer")
 
 def launch(kernel: Callable[..., Answer], *args: Any, steps: float) -> Answer:
     """Run a kernel that takes a team. These use no BLAS, so a short one needs no preparation."""
-    if steps * _STEP_SECONDS < PARALLEL_SECONDS:
-        return kernel(SOLO, *args)
-    return run(kernel, *args, seconds=steps * _STEP_SECONDS)
+    return run(kernel, *args, seconds=steps * _STEP_SECONDS, uses_blas=False)
 
 
 class ErrorSums(NamedTuple):

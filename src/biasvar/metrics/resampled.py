@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from biasvar.inputs import check_fits
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.draws import draw_counts
 from biasvar.kernels.scores.scope import resample_scope, whole_scope
@@ -92,32 +91,3 @@ def reweighted(
         if np.isfinite(values).all():  # Otherwise a row that is not drawn would add 0 × ∞.
             score = _reweighted_means(values)
     return score if weights is None else lambda counts: score(counts * weights)
-
-
-def bootstrap_scores(
-    metric: Metric,
-    targets: Floats,
-    prediction: Floats,
-    weights: Floats | None,
-    n_classes: int,
-    positive: int = 1,
-    *,
-    rounds: int,
-    seed: int,
-    groups: Ints | None = None,
-    out_of_bag: bool = False,
-) -> Floats:
-    """Return sides × models × rounds: scores on the rows drawn and, if asked, on the other rows.
-
-    All models share the draws. With `groups`, numbered from 0, whole groups are drawn.
-    """
-    shape = (1 + out_of_bag, len(prediction), rounds)
-    check_fits(f"Scores of {rounds:,} rounds", 8.0 * np.prod(shape, dtype=float), "Lower rounds.")
-    score = reweighted(metric, targets, prediction, weights, n_classes, positive)
-    scores, done = np.empty(shape), 0
-    for counts in count_batches(len(targets), rounds, seed, groups):
-        part = slice(done, done := done + len(counts))
-        scores[0, :, part] = score(counts)
-        if out_of_bag:
-            scores[1, :, part] = score((counts == 0).astype(np.float64))
-    return scores

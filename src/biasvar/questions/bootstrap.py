@@ -13,7 +13,7 @@ from biasvar.inputs import as_seed, check_choice, check_fits, check_number
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.threads import thread_limit
 from biasvar.kernels.user_statistic import SHAPE_CHANGED
-from biasvar.questions.result import PlottedResult, Result, Summary, Table
+from biasvar.questions.result import PlottedResult, Result, Summary, Table, percent
 from biasvar.questions.statistics import make_statistic
 from biasvar.questions.statistics.base import Statistic
 from biasvar.questions.statistics.named import MOMENTS
@@ -60,7 +60,7 @@ class _Accuracy(Result):
             "estimate": self.estimate,
             "bias": self.bias,
             "standard error": self.standard_error,
-            f"{100 * self.confidence:g}% {method} interval": self.interval,
+            f"{percent(self.confidence)} {method} interval": self.interval,
         }
         return _table(self.statistic, self.names, columns)
 

@@ -18,7 +18,7 @@ from biasvar.engine.scorecard import Scorecard
 from biasvar.inputs import as_seed, check_choice, check_number
 from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.threads import thread_limit
-from biasvar.questions.result import PlottedResult, Summary, Table
+from biasvar.questions.result import PlottedResult, Summary, Table, percent
 from biasvar.questions.runs import run_models
 
 # Scores that agree this closely differ by rounding, however consistently.
@@ -75,7 +75,7 @@ class Comparison(PlottedResult):
         return self.difference(a, b).p_value
 
     def summary(self) -> Summary:
-        interval = f"{100 * self.confidence:g}% interval"
+        interval = f"{percent(self.confidence)} interval"
         scores = [(str(name), score, self.intervals[name]) for name, score in self.scores.items()]
         pairs = [
             (f"{pair.a} − {pair.b}", pair.value, pair.interval, f"{pair.p_value:.2g}")

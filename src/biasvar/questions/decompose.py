@@ -1,20 +1,11 @@
 """`decompose`: how much of a model's held-out loss is variance."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from biasvar.questions.result import PlottedResult, Summary, Table, show
+from biasvar.questions.result import PlottedResult, Summary, parts_table, show
 from biasvar.questions.trial import make_trial
-from biasvar.questions.variance import measure_spread, ratio
-
-
-def parts_table(parts: Mapping[str, float], loss: float) -> Table:
-    """Return the terms of a loss, each with its share."""
-    rows = [
-        (name, part, f"{round(100 * float(ratio(part, loss)))}%") for name, part in parts.items()
-    ]
-    return Table(("part", "size", "share"), rows)
+from biasvar.questions.variance import measure_spread
 
 
 @dataclass(frozen=True, eq=False, repr=False)

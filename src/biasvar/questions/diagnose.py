@@ -10,13 +10,12 @@ from sklearn.base import is_classifier
 
 from biasvar.engine.intervals import mean_estimate
 from biasvar.kernels.threads import thread_limit
-from biasvar.questions.decompose import parts_table
 from biasvar.questions.forecast import Forecast
 from biasvar.questions.front import behind, encoded_once, split_front
 from biasvar.questions.loss_terms import choose_loss
 from biasvar.questions.references.noise import Panel, References
 from biasvar.questions.remedies.measure import Remedy, measure_remedies, remedy_with
-from biasvar.questions.result import PlottedResult, Summary, Table, show
+from biasvar.questions.result import PlottedResult, Summary, Table, parts_table, show
 from biasvar.questions.sweep import Sweep, learning_curve_of, usable_shares
 from biasvar.questions.trial import Scored, Trial, make_trial
 from biasvar.questions.variance import measure_spread

@@ -27,7 +27,7 @@ from biasvar.questions.imbalance import (
     ranking_of,
     ranking_response,
 )
-from biasvar.questions.result import PlottedResult, Summary, Table
+from biasvar.questions.result import PlottedResult, Summary, Table, percent
 from biasvar.questions.runs import Run, run_models
 
 _RANKING_METRICS = {*AREAS, *MEAN_AREAS}
@@ -84,7 +84,7 @@ class Evaluation(PlottedResult):
     def summary(self) -> Summary:
         rows = [(name, score, self.intervals[name]) for name, score in self.scores.items()]
         parts: list[str | Table] = [
-            Table(["metric", "score", f"{100 * self.confidence:g}% interval"], rows)
+            Table(["metric", "score", f"{percent(self.confidence)} interval"], rows)
         ]
         if unknown := [name for name, _, (low, _) in rows if math.isnan(low)]:
             parts.append(

@@ -8,13 +8,20 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from biasvar.engine.dataset import Dataset
+from biasvar.engine.held_out import pool
 from biasvar.engine.progress import progress, report_progress
 from biasvar.engine.resampling import Resampler
 from biasvar.engine.scorecard import Scorecard
+from biasvar.engine.stacks import Stack
 from biasvar.inputs import as_seed, check_number
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.threads import thread_limit
-from biasvar.questions.population import Population
+from biasvar.questions.population import (
+    Population,
+    fast_generator,
+    naming_rare_classes,
+    stacked_plan,
+)
 from biasvar.questions.result import PlottedResult, Summary, Table, show
 from biasvar.questions.runs import run_models
 
@@ -64,9 +71,9 @@ class FoldStudy(PlottedResult):
 
 def _true_score(model: Any, data: Dataset, n: int, metric: str | None, seed: int) -> float:
     """Fit on the first n rows, and score the rest."""
-    card, rows = Scorecard.of(metric, data), np.arange(data.n_rows)
-    (run,) = run_models(Resampler([model], data, seed=seed), [(rows[:n], rows[n:])], card.responses)
-    return float(card.pooled_scores(run.held.rows, run.pooled.predictions)[0])
+    card, resampler = Scorecard.of(metric, data), Resampler([model], Stack.of(data, n), seed=seed)
+    held, (pooled,) = pool(resampler, stacked_plan(n, 1, data.n_rows), card.responses)
+    return float(card.pooled_scores(held.rows, pooled.predictions)[0])
 
 
 def _estimates(
@@ -117,13 +124,13 @@ def how_many_folds(
     if not (metric is None or isinstance(metric, str)):
         raise ValueError(f"metric must be one name, not {metric!r}.")
     population = Population(truth, sample_X, noise, is_classifier(model))
-    random = np.random.default_rng(as_seed(random_state))
+    random = fast_generator(random_state)
     true_scores, found = np.empty(rounds), np.empty((rounds, len(cv), 3))
     for index in range(rounds):
         drawn = population.draw(random, n + max(_MIN_TEST_ROWS, _TEST_ROWS_PER_ROW * n))
         data, seed = drawn.take(np.arange(n)), as_seed(random)
         card = Scorecard.of(metric, data)
-        with progress(None), thread_limit(n_jobs):
+        with progress(None), thread_limit(n_jobs), naming_rare_classes(data, n, 1):
             true_scores[index] = _true_score(model, drawn, n, metric, seed)
             resampler = Resampler([model], data, n_jobs=n_jobs, seed=seed)
             names, found[index] = zip(*_estimates(resampler, card, cv), strict=True)

@@ -52,7 +52,7 @@ class Ranking(NamedTuple):
     weights: Floats | None
 
 
-def _class_weights(data: Dataset) -> Floats:
+def _class_totals(data: Dataset) -> Floats:
     """Return each class's total weight, or NaN for a class that has none."""
     totals = np.bincount(data.codes, data.weights)
     return np.where(totals > 0, totals, np.nan)
@@ -62,7 +62,7 @@ def rare_class(data: Dataset) -> int | None:
     """Return the position of the rarest class, if the classes are imbalanced."""
     if data.classes is None:
         return None
-    totals = _class_weights(data)
+    totals = _class_totals(data)
     is_imbalanced = np.nanmax(totals) >= _IMBALANCE_RATIO * np.nanmin(totals)
     return int(np.nanargmin(totals)) if is_imbalanced else None
 
@@ -106,7 +106,7 @@ def imbalance_of(data: Dataset, confusion: np.ndarray | None) -> Imbalance | Non
     rare = rare_class(data)
     if rare is None or data.classes is None or confusion is None:
         return None
-    common, labels = int(np.nanargmax(_class_weights(data))), data.classes.tolist()
+    common, labels = int(np.nanargmax(_class_totals(data))), data.classes.tolist()
     shares = confusion / confusion.sum()
     actual, predicted, hits = shares[rare].sum(), shares[:, rare].sum(), shares[rare, rare]
     return Imbalance(

@@ -22,7 +22,7 @@ def clipped_log(probabilities: Floats) -> Floats:
     return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
 
 
-def row_products(a: Floats, b: Floats) -> Floats:
+def row_dots(a: Floats, b: Floats) -> Floats:
     if a.shape[-1] > 2:
         return np.einsum("...k,...k->...", a, b)
     products = a * b  # einsum is several times slower on so short an axis.
@@ -56,7 +56,7 @@ class SplitLoss:
 
     def square(self, difference: Floats) -> Floats:
         """Average over outputs or two classes, and sum over more classes, as scikit-learn does."""
-        total = row_products(difference, difference)
+        total = row_dots(difference, difference)
         is_summed = self.n_classes > 2 or difference.shape[-1] == 1
         return total if is_summed else total / difference.shape[-1]
 
@@ -64,8 +64,8 @@ class SplitLoss:
         if self.name == "squared":
             return self.square(predictions - targets)
         if self.name == "log":
-            return -row_products(targets, clipped_log(predictions))
-        return 1.0 - row_products(targets, predictions)
+            return -row_dots(targets, clipped_log(predictions))
+        return 1.0 - row_dots(targets, predictions)
 
     def disagreement(self, targets: Floats, a: Floats, b: Floats) -> Floats:
         """Return what, averaged over pairs of independent fits, is their variance.
@@ -78,7 +78,7 @@ class SplitLoss:
         if self.name == "log":
             overlap = np.exp((clipped_log(a) + clipped_log(b)) / 2).sum(axis=-1)
             return np.maximum(-2 * np.log(overlap), 0.0)
-        return row_products(targets, a - b) ** 2 / 2
+        return row_dots(targets, a - b) ** 2 / 2
 
 
 def choose_loss(name: str | None, model: Any, classes: np.ndarray | None) -> SplitLoss:

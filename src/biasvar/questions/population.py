@@ -1,6 +1,7 @@
 """A known truth, from which any number of data sets can be drawn."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -8,19 +9,51 @@ from typing import Any
 import numpy as np
 
 from biasvar.engine.dataset import Dataset, stack_rows
+from biasvar.engine.plans import Plan
 from biasvar.engine.python_threads import in_threads
-from biasvar.inputs import check_finite, check_length, check_number, count_rows
+from biasvar.engine.splits import Splits
+from biasvar.inputs import as_seed, check_finite, check_length, check_number, count_rows
 from biasvar.kernels.arrays import Floats, frozen
+from biasvar.kernels.rows import repeat_set, row_sets
 
 # Cells of X that are drawn at a time, unless enough data sets to share among threads have more.
 _BATCH_CELLS, _FEWEST_STACKED = 2**22, 2
 _STREAM_CELLS = 2**16  # Drawn from one random stream, by one thread.
 
 
-def as_table(X: Any) -> Any:
+def with_columns(X: Any) -> Any:
     """Return X with two axes: a vector is one column."""
     X = X if hasattr(X, "shape") else np.asarray(X)
     return np.asarray(X)[:, None] if len(X.shape) == 1 else X
+
+
+def fast_generator(random_state: Any) -> np.random.Generator:
+    """Drawing takes most of a linear model's time, and SFC64 is NumPy's fastest source of bits."""
+    return np.random.Generator(np.random.SFC64(as_seed(random_state)))
+
+
+def stacked_plan(n: int, count: int, n_rows: int) -> Plan:
+    """Train on each of `count` runs of n rows, and test on all the rows after them."""
+    starts = np.arange(count) * n
+    train = row_sets(np.arange(count * n), starts, starts + n)
+    splits = Splits(n_rows, repeat_set(np.arange(count * n, n_rows), count), train)
+    return Plan("listed", count, lambda: [splits])
+
+
+@contextmanager
+def naming_rare_classes(data: Dataset, n: int, count: int) -> Iterator[None]:
+    """Explain an error, if one of the first `count` runs of n rows all but lacks a class."""
+    try:
+        yield
+    except ValueError as error:
+        for label in () if data.classes is None else data.classes:
+            fewest = (data.y[: count * n].reshape(count, n) == label).sum(axis=1).min()
+            if fewest < 2:
+                raise ValueError(
+                    f"A data set of {n:,} rows was drawn with {fewest} of class {label}, so try a "
+                    f"larger n. The fit said: {error}"
+                ) from error
+        raise
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +76,7 @@ class Population:
             )
 
     def features(self, random: np.random.Generator, n: int) -> Any:
-        X = as_table(self.sample_X(random, n))
+        X = with_columns(self.sample_X(random, n))
         if X.shape[0] != n:
             raise ValueError(f"sample_X(rng, {n}) returned {X.shape[0]} rows, not {n}.")
         return X
@@ -70,7 +103,9 @@ class Population:
         if self.classify:
             y = (random.random((len(expected), 1)) >= expected.cumsum(axis=1)[:, :-1]).sum(axis=1)
             return Dataset(X, y, frozen(y[:, None]), np.arange(expected.shape[1]))
-        targets = frozen(expected + self.noise * random.standard_normal(expected.shape))
+        noisy = random.standard_normal(expected.shape)
+        noisy *= self.noise
+        targets = frozen(np.add(noisy, expected, out=noisy))
         return Dataset(X, targets[:, 0] if targets.shape[1] == 1 else targets, targets)
 
     def draw(self, random: np.random.Generator, n: int) -> Dataset:

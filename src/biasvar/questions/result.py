@@ -41,6 +41,18 @@ def show(value: Any) -> str:
     return "" if value is None else printable(value)
 
 
+def percent(share: float) -> str:
+    """Format a confidence level with every digit that it was given."""
+    return f"{100 * share:g}%"
+
+
+def parts_table(parts: Mapping[str, float], loss: float) -> Table:
+    """Return the terms of a loss, each with its share."""
+    shares = (round(100 * part / loss) if loss > 0 else 0 for part in parts.values())
+    rows = [(*part, f"{share}%") for part, share in zip(parts.items(), shares, strict=True)]
+    return Table(("part", "size", "share"), rows)
+
+
 def table_lines(table: Table) -> list[str]:
     cells = [[show(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -49,7 +61,7 @@ def table_lines(table: Table) -> list[str]:
 
 def plain(value: Any) -> Any:
     """Convert to what JSON holds. NaN and infinity become None, and a model becomes its repr."""
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) and not hasattr(value, "get_params"):
         names = (field.name for field in dataclasses.fields(value))
         return {name: plain(getattr(value, name)) for name in names if not name.startswith("_")}
     if isinstance(value, np.ndarray | np.generic):

@@ -8,18 +8,20 @@ import numpy as np
 from scipy.special import logsumexp
 from sklearn.base import is_classifier
 
-from biasvar.engine.plans import Plan
 from biasvar.engine.resampling import Resampler
-from biasvar.engine.splits import Splits
 from biasvar.engine.stacks import Stack
 from biasvar.inputs import as_seed, check_number, count_rows
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.rows import repeat_set, row_sets
 from biasvar.kernels.threads import available_threads, thread_limit
-from biasvar.questions.decompose import parts_table
-from biasvar.questions.loss_terms import SplitLoss, choose_loss, clipped_log, row_products
-from biasvar.questions.population import Population, as_table
-from biasvar.questions.result import PlottedResult, Summary, show
+from biasvar.questions.loss_terms import SplitLoss, choose_loss, clipped_log, row_dots
+from biasvar.questions.population import (
+    Population,
+    fast_generator,
+    naming_rare_classes,
+    stacked_plan,
+    with_columns,
+)
+from biasvar.questions.result import PlottedResult, Summary, parts_table, show
 
 _KEPT_FITS = 50
 
@@ -62,13 +64,6 @@ class Simulation(PlottedResult):
         )
 
 
-def _stacked_plan(n: int, count: int, n_rows: int) -> Plan:
-    starts = np.arange(count) * n
-    train = row_sets(np.arange(count * n), starts, starts + n)
-    splits = Splits(n_rows, repeat_set(np.arange(count * n, n_rows), count), train)
-    return Plan("listed", count, lambda: [splits])
-
-
 class _Fits:
     """Running sums over fits, at each test point."""
 
@@ -105,11 +100,11 @@ class _Fits:
             variance = -logsumexp(mean, axis=1)
             log_centre = mean + variance[:, None]
             noise = loss.of_rows(truth, truth)
-            bias2 = -row_products(truth, log_centre) - noise
+            bias2 = -row_dots(truth, log_centre) - noise
             return np.exp(log_centre), mean_loss, bias2, variance, noise
         centre, noise = loss.one_hot(mean.argmax(axis=1)), 1 - truth.max(axis=1)
         bias2 = loss.of_rows(truth, centre) - noise
-        return centre, mean_loss, bias2, row_products(truth, centre - mean), noise
+        return centre, mean_loss, bias2, row_dots(truth, centre - mean), noise
 
 
 def simulate(
@@ -146,11 +141,11 @@ def simulate(
     check_number("n", n, at_least=1, whole=True)
     check_number("rounds", rounds, at_least=2, whole=True)
     population = Population(truth, sample_X, noise, is_classifier(model))
-    random = np.random.default_rng(as_seed(random_state))
+    random = fast_generator(random_state)
     if np.isscalar(X_test):
         check_number("X_test", X_test, at_least=1, whole=True)
         X_test = population.features(random, X_test)  # type: ignore[arg-type]
-    X_test = as_table(X_test)
+    X_test = with_columns(X_test)
     if 0 in X_test.shape:
         raise ValueError(f"X_test has no {'columns' if count_rows(X_test) else 'rows'}.")
     expected = population.expected(X_test)
@@ -162,9 +157,10 @@ def simulate(
     def batches() -> Iterator[Floats]:
         for data, count in population.stacks(random, n, rounds, X_test, threads):
             resampler = Resampler([model], Stack.of(data, n), n_jobs=n_jobs, seed=as_seed(random))
-            plan = _stacked_plan(n, count, data.n_rows)
-            for outcome in resampler.outcomes(plan, [split.response]):
-                yield split.columns(outcome.predictions[split.response][0])
+            plan = stacked_plan(n, count, data.n_rows)
+            with naming_rare_classes(data, n, count):
+                for outcome in resampler.outcomes(plan, [split.response]):
+                    yield split.columns(outcome.predictions[split.response][0])
 
     fits = _Fits(split, expected)
     for predictions in batches():

@@ -14,7 +14,7 @@ from scipy.special import betainc
 
 from biasvar.engine.resampling import Resampler
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.questions.loss_terms import row_products
+from biasvar.questions.loss_terms import row_dots
 from biasvar.questions.ring import chance_ring
 from biasvar.questions.trial import Trial
 
@@ -55,7 +55,7 @@ def _tallies(trial: Trial, tests: list[Ints], fits: list[Floats]) -> Floats:
     same_mistake = np.zeros_like(half_loss)
     if loss.name == "zero_one":
         agreed = (fits[a] * fits[b] for a, b in _DISJOINT_HALVES)
-        same_mistake = mean_total(row_products(labels, 1 - targets) for labels in agreed)
+        same_mistake = mean_total(row_dots(labels, 1 - targets) for labels in agreed)
     tallies = Tallies(
         weight=np.broadcast_to(trial.totals(np.ones(len(rows)), rows, sizes), half_loss.shape),
         half_loss=half_loss,

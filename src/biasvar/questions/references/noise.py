@@ -9,7 +9,7 @@ from biasvar._lazy import cached_property
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.threads import single_blas_thread
 from biasvar.questions.front import split_front
-from biasvar.questions.loss_terms import SplitLoss, row_products
+from biasvar.questions.loss_terms import SplitLoss, row_dots
 from biasvar.questions.references.fits import LEAST_SQUARES, NAMES, ReferenceFits, fit_references
 from biasvar.questions.trial import Trial
 
@@ -30,7 +30,7 @@ def _linked(fits: Floats, targets: Floats, weights: Floats) -> Floats:
         logs = special.log_softmax(settings[0] * scores[0] + settings[1:] + log_shares, axis=1)
         excess = (np.exp(logs) - targets) * weights[:, None]
         # A weak penalty keeps the settings finite when the classes can be separated.
-        value = float(1e-3 * settings @ settings - weights @ row_products(targets, logs))
+        value = float(1e-3 * settings @ settings - weights @ row_dots(targets, logs))
         return value, 2e-3 * settings + np.append(np.vdot(excess, scores[0]), excess.sum(axis=0))
 
     start = np.append(3.0, np.zeros(len(log_shares)))
@@ -95,8 +95,8 @@ class Panel:
         unseen, seen = (
             np.tensordot(amounts, fits, 1) - self.targets for fits in (self.held_out, self.seen)
         )
-        whole = self.weights @ row_products(unseen, unseen)
-        kept = np.clip(self.weights @ row_products(unseen, seen) / whole, 0, 1) if whole else 1.0
+        whole = self.weights @ row_dots(unseen, unseen)
+        kept = np.clip(self.weights @ row_dots(unseen, seen) / whole, 0, 1) if whole else 1.0
         members = np.concatenate([self.held_out, own[None]])
         amounts = _mixing_weights(members, self.targets, self.weights)
         losses = self._losses(np.tensordot(amounts, members, 1))

@@ -15,11 +15,12 @@ from sklearn.utils import get_tags
 import biasvar
 from biasvar.engine.copies import variants
 from biasvar.engine.dataset import numeric_matrix
+from biasvar.estimators.simplicity import is_boosted
 from biasvar.kernels.arrays import Ints
 from biasvar.questions.front import joined, split_front
 from biasvar.questions.pipelines import last_step
 from biasvar.questions.references.fits import tree_sizes
-from biasvar.questions.remedies.settings import TREATS, changes, estimator_parts, is_boosted
+from biasvar.questions.remedies.settings import TREATS, changes, estimator_parts
 from biasvar.questions.trial import Trial
 
 # A cure for variance can gain no more than the variance, so below these shares none is tried.

@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from biasvar.estimators.simplicity import is_boosted
+
 STRONGER, WEAKER = "a stronger penalty", "a weaker penalty"
 SIMPLER, RICHER = "a simpler model", "a more flexible model"
 TREATS = {STRONGER: "variance", WEAKER: "bias", SIMPLER: "variance", RICHER: "bias"}
@@ -27,10 +29,6 @@ def _penalty(value: float, is_inverse: bool) -> dict[str, list[Any]]:
 
 def _count(value: int, factors: tuple[float, ...], least: int) -> list[int]:
     return sorted({max(round(value * factor), least) for factor in factors} - {value})
-
-
-def is_boosted(settings: dict[str, Any]) -> bool:
-    return "learning_rate" in settings and "max_depth" in settings
 
 
 def _moves(name: str, settings: dict[str, Any], n_rows: int) -> dict[str, list[Any]]:
@@ -60,7 +58,7 @@ def _moves(name: str, settings: dict[str, Any], n_rows: int) -> dict[str, list[A
         return {SIMPLER: _count(value, (0.3, 0.6), 1), RICHER: _count(value, (2, 4), 1)}
     if name in ("max_leaf_nodes", "num_leaves"):
         return {SIMPLER: _count(value, (0.25,), 2), RICHER: _count(value, (3,), 2)}
-    if name == "degree" and settings.get("kernel", "poly").startswith("poly"):
+    if name == "degree" and settings.get("kernel", "poly") in ("poly", "polynomial"):
         return {SIMPLER: _count(value, (0.3, 0.5, 0.7), 1), RICHER: [value + 1, value + 2]}
     if name in ("n_estimators", "max_iter") and boosts:
         return {SIMPLER: _count(value, (0.25, 0.5), 1), RICHER: [3 * value]}

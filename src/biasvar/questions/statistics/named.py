@@ -22,7 +22,7 @@ from biasvar.metrics.left_out import (
     mend_heavy,
 )
 from biasvar.metrics.registry import Metric, score_sets
-from biasvar.metrics.resampled import bootstrap_scores, count_batches, reweighted
+from biasvar.metrics.resampled import Reweighted, count_batches, reweighted
 from biasvar.questions.statistics.base import Statistic, check_count, refuse_weights
 
 MOMENTS = ("mean", "variance", "sample_variance")
@@ -172,14 +172,17 @@ class Score(Statistic):
         return score_sets([metric], targets, predictions, sets, weights, n_classes)[0, 0]
 
     @cached_property
+    def _of_counts(self) -> Reweighted:
+        return reweighted(*self._arguments)
+
+    @cached_property
     def estimate(self) -> Floats:
         # As in the resamples, a label that occurs only in rows of weight 0 does not count.
-        return reweighted(*self._arguments)(np.ones((1, self.n_rows)))[0, 0]
+        return self._of_counts(np.ones((1, self.n_rows)))[0, 0]
 
     def bootstrapped(self, rounds: int, seed: int) -> Floats:
-        return bootstrap_scores(*self._arguments, rounds=rounds, seed=seed, groups=self.groups)[
-            0, 0
-        ]
+        drawn = count_batches(self.n_rows, rounds, seed, self.groups)
+        return np.concatenate([self._of_counts(counts)[0] for counts in drawn])
 
     def left_out_rows(self) -> Floats:
         return left_out_scores(*self._arguments)

@@ -24,7 +24,7 @@ def _of_diagnosis(result: Any) -> Pictures:
     return {
         "parts": parts.three_parts,
         "remedies": parts.remedies if result.remedies else None,
-        "learning_curve": curves.diagnosed_learning_curve if result.curve else None,
+        "learning_curve": curves.diagnosed_learning_curve,
     }
 
 

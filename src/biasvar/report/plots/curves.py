@@ -63,7 +63,8 @@ def _losses(ax: Axes, sweep: "Sweep", x: np.ndarray) -> None:
 
 def learning_curve(sweep: "Sweep", ax: Axes) -> None:
     sizes = sweep.values.astype(float)
-    ahead = np.geomspace(sizes.max(), FURTHEST * sweep.n_rows, 12)
+    assert sweep._trend is not None
+    ahead = np.geomspace(max(sizes.max(), sweep._trend.size), FURTHEST * sweep.n_rows, 12)
     ax.set_xscale("log")
     log_ticks(ax.xaxis, np.r_[sizes, ahead])
     estimate, low, high = np.transpose([sweep.forecast(n) for n in ahead])

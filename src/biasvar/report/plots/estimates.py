@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from biasvar.questions.result import Table, show
+from biasvar.questions.result import Table, percent, show
 from biasvar.report.plots.style import BIAS, INK, NOISE, VARIANCE, finish, interval_rows, text
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def resampled(result: "Bootstrap", ax: Axes) -> None:
     _histogram(ax, result.values.ravel())
     estimate, interval = np.ravel(result.estimate)[0], tuple(np.ravel(result.interval))
     if np.isfinite(interval).all():
-        label = f"{result.confidence:.0%} interval {show(interval)}"
+        label = f"{percent(result.confidence)} interval {show(interval)}"
         ax.axvspan(*interval, color=VARIANCE, alpha=0.15, linewidth=0, zorder=0, label=label)
     ax.axvline(estimate, color=INK, label=f"estimate {show(estimate)}")
     finish(ax, "The estimate in each resample", text(_component_names(result)[0]), "resamples")
@@ -50,7 +50,7 @@ def intervals(result: "Bootstrap", ax: Axes) -> None:
     if ax.dataLim.x0 < 0 < ax.dataLim.x1:
         ax.axvline(0, color=INK, linewidth=0.8)
     title = f"The {len(shown)} largest" if len(shown) < len(estimates) else "Each estimate"
-    label = f"{text(result.statistic)}, with {result.confidence:.0%} intervals"
+    label = f"{text(result.statistic)}, with {percent(result.confidence)} intervals"
     finish(ax, title, label, grid="x")
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from biasvar.questions.result import show
+from biasvar.questions.result import percent, show
 from biasvar.report.plots.style import (
     BIAS,
     GOOD,
@@ -39,7 +39,7 @@ def folds(result: "Evaluation", ax: Axes) -> None:
         ax.margins(y=0.3)
         band, line, labels = ax.axhspan, ax.axhline, ("split", result.metric)
     if np.isfinite(result.interval).all():
-        label = f"{result.confidence:.0%} interval"
+        label = f"{percent(result.confidence)} interval"
         band(*result.interval, color=VARIANCE, alpha=0.15, linewidth=0, label=label)
     line(result.score, color=VARIANCE, label=f"all held-out rows: {show(result.score)}")
     finish(ax, "The score in each split", *labels)
@@ -81,7 +81,7 @@ def scores(result: "Comparison", ax: Axes) -> None:
             ax.plot(own, np.full(len(own), row + 0.18), "|", color=NOISE, markersize=6)
     colours = [GOOD if name == result.best else INK for name in result.scores]
     interval_rows(ax, result.scores, result.scores.values(), result.intervals.values(), colours)
-    label = f"{result.metric}: {result.confidence:.0%} interval and each split"
+    label = f"{result.metric}: {percent(result.confidence)} interval and each split"
     finish(ax, "Held-out scores, best first", label, grid="x")
 
 
