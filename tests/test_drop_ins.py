@@ -202,3 +202,11 @@ def test_r2_of_a_fold_whose_target_is_constant(level):
     assert ours["test_score"][0] == 0
     for side in ("test_score", "train_score"):
         assert_allclose(ours[side], theirs[side], rtol=1e-6)
+
+
+def test_a_call_that_is_handed_over_draws_its_random_splits_once():
+    def run(module):
+        cv = sk.KFold(3, shuffle=True, random_state=np.random.RandomState(0))
+        return module.cross_val_predict(Ridge(), X, y[:, None], cv=cv), cv.random_state.rand(1)
+
+    assert_same(run(bv), run(sk))

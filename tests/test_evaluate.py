@@ -11,6 +11,7 @@ from sklearn import linear_model, metrics
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import (
+    GroupKFold,
     KFold,
     RepeatedKFold,
     ShuffleSplit,
@@ -18,9 +19,9 @@ from sklearn.model_selection import (
     TimeSeriesSplit,
 )
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 import biasvar as bv
@@ -279,3 +280,70 @@ def test_the_bias_of_leave_one_out_rankings_is_pointed_out(cv, auc):
     result = bv.evaluate(DummyClassifier(), X, y, cv=cv, metric="roc_auc")
     assert result.score == auc
     assert ("understates" in str(result)) == (cv == "loo")
+
+
+def _table_with_a_gap():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    labels = X[:, 0] > 0
+    X[150, 1] = np.nan
+    return X, labels
+
+
+@pytest.mark.parametrize("cv", [5, "alo"])
+def test_a_missing_cell_is_placed_in_the_whole_table(cv):
+    with pytest.raises(ValueError, match="NaN at row 150, column 1"):
+        bv.evaluate(bv.LogisticRegression(), *_table_with_a_gap(), cv=cv)
+
+
+def test_approximate_leave_one_out_names_what_stands_in_its_way():
+    X, labels = (each[:100] for each in _table_with_a_gap())
+    with pytest.raises(ValueError, match="C must be"):
+        bv.evaluate(bv.LogisticRegression(C=-1), X, labels, cv="alo")
+    model = make_pipeline(StandardScaler(), bv.LogisticRegression())
+    with pytest.raises(ValueError, match="StandardScaler only on float64"):
+        bv.evaluate(model, X.astype(np.float32), labels, cv="alo")
+
+
+def test_a_predicted_label_that_y_lacks_is_named():
+    X, labels = (each[:100] for each in _table_with_a_gap())
+    with pytest.raises(ValueError, match="label -1"), pytest.warns(UserWarning, match="Outlier"):
+        model = RadiusNeighborsClassifier(0.1, outlier_label=-1)
+        bv.evaluate(model, X, labels * 1, metric=["log_loss", "accuracy"])
+
+
+@pytest.mark.parametrize("gap", [np.datetime64("NaT", "D"), np.float32("nan"), pd.NA])
+def test_a_missing_group_is_refused(gap):
+    groups = np.arange(20).astype("M8[D]" if isinstance(gap, np.datetime64) else object)
+    groups[7] = gap
+    with pytest.raises(ValueError, match=r"groups .* row 7"):
+        bv.evaluate(bv.Ridge(), np.eye(20), np.arange(20), cv=2, groups=groups)
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        lambda cv: bv.LassoCV(cv=cv, alphas=5),
+        lambda cv: linear_model.RidgeCV(cv=cv),
+        lambda cv: make_pipeline(StandardScaler(), bv.RidgeCV([1, 30, 100], cv=cv)),
+        lambda cv: bv.GridSearchCV(bv.Ridge(), {"alpha": [1, 30, 100]}, cv=cv),
+    ],
+)
+def test_an_inner_splitter_gets_the_training_rows_groups(inner):
+    random = np.random.default_rng(1)
+    X, groups = random.normal(size=(60, 8)), np.arange(60) % 12
+    y = X[:, 0] + 2 * random.normal(size=60)
+    found = bv.evaluate(inner(GroupKFold(3)), X, y, cv=GroupKFold(2), groups=groups).predictions
+    for train, test in GroupKFold(2).split(X, y, groups):
+        splits = list(GroupKFold(3).split(train, groups=groups[train]))
+        np.testing.assert_allclose(
+            found[test], inner(splits).fit(X[train], y[train]).predict(X[test])
+        )
+
+
+def test_a_search_over_a_pipeline_gets_the_weights():
+    random = np.random.default_rng(2)
+    X, y, weights = random.normal(size=(60, 3)), random.normal(size=60), random.random(60)
+    model = make_pipeline(StandardScaler(), bv.Ridge(30))
+    search = bv.GridSearchCV(model, {"ridge__alpha": [30]})
+    searched, plain = (bv.evaluate(m, X, y, cv=2, sample_weight=weights) for m in (search, model))
+    np.testing.assert_allclose(searched.predictions, plain.predictions)

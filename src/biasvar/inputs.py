@@ -15,7 +15,6 @@ from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.finite import is_surely_finite
 
 _CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_MISSING = {"None", "nan", "np.float64(nan)", "<NA>", "NaT"}
 
 
 def is_dask_array(values: Any) -> bool:
@@ -35,6 +34,11 @@ def unmasked(values: Any) -> Any:
         return values
     blank: Any = np.nan if values.dtype.kind in "fiub" else None
     return np.where(values.mask, blank, values.data) if values.mask.any() else values.data
+
+
+def is_missing(cell: Any) -> bool:
+    """Return whether one object is None, or the NaN, NA or NaT of any library."""
+    return not isinstance(cell, str) and str(cell) in ("None", "nan", "<NA>", "NaT")
 
 
 def as_array(name: str, values: Any) -> np.ndarray:
@@ -123,7 +127,7 @@ def check_groups(groups: Any, n_rows: int, other: str = "X") -> np.ndarray:
 
 def encode_labels(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
     """Return the distinct labels in order, and each row's position among them."""
-    check_finite(name, labels)
+    check_finite(name, real_numbers(name, labels) if labels.dtype.kind in "mM" else labels)
     if labels.dtype == object:
         return _encode_objects(name, labels)
     if labels.dtype.kind in "fiub" and labels.size and (found := _encode_by_counting(labels)):
@@ -153,7 +157,7 @@ def _encode_objects(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
     seen: dict[Any, int] = {}
     codes = np.array([seen.setdefault(label, len(seen)) for label in labels])
     for label, code in seen.items():
-        if not isinstance(label, str) and repr(label) in _MISSING:
+        if is_missing(label):
             raise ValueError(f"{name} has no value at row {np.argmax(codes == code)} (from 0).")
     try:
         distinct, ranks = np.unique(np.fromiter(seen, object), return_inverse=True)

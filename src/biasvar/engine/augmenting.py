@@ -11,14 +11,14 @@ from sklearn.pipeline import Pipeline
 from biasvar._lazy import cached_property
 from biasvar.augmenters import Copier
 from biasvar.engine.chunks import CHUNK_BYTES, chunks
+from biasvar.engine.copies import seed_of_clones
 from biasvar.engine.dataset import Dataset, make_dataset, stack_rows, take_rows
-from biasvar.engine.learner import Answers, Learner, Response
+from biasvar.engine.learner import Answers, Learner, Response, unanswered
 from biasvar.engine.python_threads import in_threads
-from biasvar.engine.refit import unanswered
 from biasvar.engine.routes import find_families
 from biasvar.engine.splits import Splits
 from biasvar.engine.stacks import Stack
-from biasvar.inputs import as_seed, check_length, count_rows
+from biasvar.inputs import check_length, count_rows
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.rows import flat_rows, row_sets, set_sizes
 from biasvar.kernels.threads import available_threads
@@ -94,8 +94,7 @@ class AugmentedLearner(Learner):
         self, models: Sequence[Any], augmenter: Augmenter, random_state: Any, data: Dataset
     ) -> None:
         self.models, self.augmenter, self.data = models, augmenter, data
-        # Every clone would get its own copy of a generator, and so the same seed.
-        self.seed = None if random_state is None else as_seed(copy.deepcopy(random_state))
+        self.seed = seed_of_clones(random_state)
         # Only these are known to keep no state, and to be safe in threads.
         self._is_ready_made = type(augmenter).__module__ == Copier.__module__
         if self._is_ready_made:

@@ -9,7 +9,7 @@ from sklearn.dummy import DummyClassifier
 from biasvar.engine.chunks import chunks
 from biasvar.engine.dataset import Dataset, take_rows
 from biasvar.engine.ensembles import EnsembleLearner, bag_sizes, count_bags
-from biasvar.engine.learner import Learner, Predictions, Response, response_width
+from biasvar.engine.learner import Learner, Predictions, Response, response_width, unanswered
 from biasvar.engine.refit import fit_rows, respond
 from biasvar.engine.resampling import has_every_class
 from biasvar.engine.splits import Splits
@@ -105,20 +105,15 @@ class BaggingLearner(EnsembleLearner):
     def _votes(self, bags: Splits, seeds: Ints) -> Floats:
         """Return each member's votes. What its learner leaves unsolved is fitted for real."""
         data, response, offsets = self.data, self.bagger.response, bags.test.offsets
-        answers = np.empty((offsets[-1], response_width(response, data)))
-        solved = np.ones(len(bags), bool)
+        answers, chosen = unanswered(1, data, bags, [response]), np.arange(len(bags))
         if data.classes is not None and self.member.needs_every_class:
-            solved = has_every_class(data, bags)
-        if len(chosen := np.flatnonzero(solved)):
-            learnt = self.member.predict(
-                bags.select(chosen), [response], frozen(seeds[chosen], np.int64)
-            )
-            lines = positions(offsets[chosen], set_sizes(bags.test)[chosen])
-            answers[lines], solved[chosen] = learnt.predictions[response][0], learnt.solved[0]
-        for index in np.flatnonzero(~solved).tolist():
+            chosen = chosen[has_every_class(data, bags)]
+        if len(chosen):
+            own, own_seeds = bags.select(chosen), frozen(seeds[chosen], np.int64)
+            answers.put(bags, chosen, self.member.predict(own, [response], own_seeds))
+        (values,) = answers.predictions[response]
+        for index in np.flatnonzero(~answers.solved).tolist():
             member = self.bagger.fit_member(rows_of(bags.train, index), seeds[index])
             X = take_rows(data.X, bags.test_rows(index))
-            answers[offsets[index] : offsets[index + 1]] = respond(
-                member, X, response, data.classes
-            )
-        return as_votes(answers, response, data.classes)
+            values[offsets[index] : offsets[index + 1]] = respond(member, X, response, data.classes)
+        return as_votes(values, response, data.classes)

@@ -99,7 +99,7 @@ class Booster:
     def __init__(self, settings: BoostingSettings, data: Dataset, weights: Floats) -> None:
         self.settings, self.data, self.weights = settings, data, weights
         self.X = frozen(data.matrix)
-        n_classes = 0 if data.classes is None else len(data.classes)
+        n_classes = data.n_classes
         self.width = n_classes if n_classes > 2 else 1
 
     def _hold_out(self, rows: Ints, seed: int) -> tuple[Ints, Ints]:

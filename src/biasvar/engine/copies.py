@@ -7,11 +7,23 @@ from typing import Any
 import sklearn
 from sklearn.pipeline import Pipeline
 
+from biasvar.inputs import as_seed
+
+
+def random_states(model: Any) -> dict[str, Any]:
+    """Return each `random_state` in the model or its parts, by name."""
+    parameters = model.get_params().items()
+    return {name: value for name, value in parameters if name.split("__")[-1] == "random_state"}
+
 
 def unset_seeds(model: Any) -> list[str]:
-    """Return the name of each `random_state` that is None, in the model or its parts."""
-    unset = (name for name, value in model.get_params().items() if value is None)
-    return [name for name in unset if name.split("__")[-1] == "random_state"]
+    """Return the name of each `random_state` that is None."""
+    return [name for name, state in random_states(model).items() if state is None]
+
+
+def seed_of_clones(random_state: Any) -> int | None:
+    """Return the seed that all clones share, as each gets its own copy of a generator."""
+    return None if random_state is None else as_seed(copy.deepcopy(random_state))
 
 
 def seeded_clone(model: Any, seed: int | None, names: Sequence[str] | None = None) -> Any:

@@ -46,6 +46,11 @@ class Dataset:
     def n_rows(self) -> int:
         return len(self.targets)
 
+    @property
+    def n_classes(self) -> int:
+        """The number of classes, which is 0 for a regression."""
+        return 0 if self.classes is None else len(self.classes)
+
     @cached_property
     def matrix(self) -> Any:
         """X as a float array of any layout or as CSR, or None if X is not a table of numbers."""
@@ -82,6 +87,13 @@ def _received(
 ) -> Dataset:
     weights = None if weights is None else frozen(weights)
     return Dataset(X, y, frozen(targets), classes, weights, groups)
+
+
+def check_several_classes(data: Dataset) -> None:
+    """Refuse a classification that has nothing to tell apart."""
+    if data.n_classes == 1:
+        (label,) = data.y[:1].tolist()
+        raise ValueError(f"y holds only one class, {label!r}, and needs at least 2 classes.")
 
 
 def take_rows(X: Any, rows: Ints) -> Any:

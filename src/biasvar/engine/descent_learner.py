@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from biasvar.engine.chunks import runs
 from biasvar.engine.class_scores import class_responses, one_against_rest_probabilities
 from biasvar.engine.descents import Trainer
-from biasvar.engine.learner import Answers, Learner, Response
-from biasvar.engine.refit import unanswered
+from biasvar.engine.learner import Answers, Learner, Response, unanswered
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.descent.training import BOUNCING, DIVERGED, UNFINISHED, Stopping
@@ -54,9 +54,8 @@ class DescentLearner(Learner):
         seeds = seeds if self._seed is None else np.full(len(seeds), self._seed)
         per_split = trainer.n_outputs * trainer.design.width * (len(checkpoints) + 2)
         step = max(_HELD_WEIGHTS // per_split, 2)
-        pieces = [slice(start, start + step) for start in range(0, len(splits), step)]
         try:
-            parts = [self._fit_and_score(splits, piece, seeds) for piece in pieces]
+            parts = [self._fit_and_score(splits, piece, seeds) for piece in runs(len(splits), step)]
         except ValueError:  # Such as too few rows for early stopping. `fit` will say so.
             return unanswered(len(chosen), trainer.data, splits, responses)
         raw, solved = (np.concatenate(side, axis=1)[chosen] for side in zip(*parts, strict=True))

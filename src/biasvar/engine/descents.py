@@ -41,7 +41,7 @@ class Trainer:
         self.data, self.settings = data, settings
         self.design: Design = as_design(data.matrix)
         self._weights = NO_WEIGHTS if data.weights is None else data.weights
-        self.n_outputs = 1 if data.classes is None or len(data.classes) == 2 else len(data.classes)
+        self.n_outputs = data.n_classes if data.n_classes > 2 else 1
 
     def seconds(self, n_rows: int) -> float:
         """Guess the time to visit this many rows."""
@@ -109,7 +109,7 @@ class Trainer:
         """Return resamples × classes, or one row for all resamples."""
         if self.settings.class_weights is not None:
             return self.settings.class_weights[None]
-        counts = np.empty((len(resamples.seeds), len(np.asarray(self.data.classes))))
+        counts = np.empty((len(resamples.seeds), self.data.n_classes))
         for index, own in enumerate(counts):
             sides = rows_of(resamples.train, index), rows_of(resamples.validation, index)
             own[:] = np.bincount(self.data.codes[np.concatenate(sides)], minlength=len(own))

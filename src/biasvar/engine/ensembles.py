@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from biasvar.engine.dataset import Dataset
-from biasvar.engine.learner import Answers, Learner, Predictions, Response
-from biasvar.engine.refit import unanswered
+from biasvar.engine.learner import Answers, Learner, Predictions, Response, unanswered
 from biasvar.engine.splits import Splits
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.rows import RowSets, positions, select_sets, set_sizes, weighted_rows
+from biasvar.kernels.rows import RowSets, select_sets, set_sizes, weighted_rows
 from biasvar.kernels.trees.bags import count_draws
 
 
@@ -58,13 +57,12 @@ class EnsembleLearner(Learner):
         chosen = np.flatnonzero(set_sizes(train) >= self.least_rows)
         if len(chosen) == 0 or (self.data.classes is None and set(responses) - {"predict"}):
             return answers
-        answers.solved[:, chosen] = True
+        solved = np.ones((len(self.sizes), len(chosen)), bool)
         if len(chosen) == len(splits):
-            return Answers(self._predict(train, test, responses, seeds), answers.solved)
-        lines = positions(test.offsets[chosen], set_sizes(test)[chosen])
+            return Answers(self._predict(train, test, responses, seeds), solved)
         train, test = select_sets(train, chosen), select_sets(test, chosen)
-        for response, values in self._predict(train, test, responses, seeds[chosen]).items():
-            answers.predictions[response][:, lines] = values
+        predictions = self._predict(train, test, responses, seeds[chosen])
+        answers.put(splits, chosen, Answers(predictions, solved))
         return answers
 
     def _stages(self, members: slice) -> Iterator[slice]:

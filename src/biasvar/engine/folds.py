@@ -75,7 +75,7 @@ def _stratified_folds(data: Dataset, n_classes: int, folds: int, seed: int, repe
 
 
 def _grouped_folds(data: Dataset, groups: Ints, folds: int, seed: int, repeats: int) -> Plan:
-    """Deal shuffled groups to the folds, in order of their main class if there are classes."""
+    """Deal shuffled groups to the folds, in order of their mean class if there are classes."""
     sizes = np.bincount(groups)
     if folds > len(sizes):
         raise ValueError(

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -157,7 +157,7 @@ class TallLassoLearner(LassoLearner, MomentsLearner):
     @single_blas_thread
     @np.errstate(all="ignore")
     def search(self, plan: Plan, grid: Grid) -> Search:
-        batches = (batch for splits in plan.batches() for batch in self._batches(splits))
+        batches = (batch for splits in plan.batches() for batch in splits.pieces(self._batch))
         errors: list[Floats] = []
         is_finished, p = True, self.n_columns
         for batch in batches:
@@ -199,9 +199,9 @@ class WideLassoLearner(LassoLearner):
     def fit_whole(self, starts: Floats | None = None) -> PathFits:
         return self._unshifted(self._paths(all_rows(self.data.n_rows), starts, False))
 
-    def _batches(self, splits: Splits) -> Iterator[Splits]:
+    def _batches(self, splits: Splits) -> Iterable[Splits]:
         step = max(_HELD_VALUES // (len(self.alphas) * self._shape[0] * self._shape[1]), 5)
-        return (splits.select(slice(i, i + step)) for i in range(0, len(splits), step))
+        return splits.pieces(step)
 
     def _predictions(self, test: RowSets, fits: PathFits) -> Floats:
         """Return penalties × test rows × targets."""

@@ -9,6 +9,7 @@ import numpy as np
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Bools, Floats, Ints
+from biasvar.kernels.rows import positions, set_sizes
 
 # "predict": one column per output, or one column of positions in the data's class list.
 # "proba": one column per class of the data, whichever classes the training rows held.
@@ -30,6 +31,17 @@ class Answers(NamedTuple):
     predictions: Predictions  # Each is models × test rows (split after split) × columns.
     solved: Bools  # Models × splits.
 
+    def put(self, splits: Splits, chosen: slice | Ints, part: "Answers") -> None:
+        """Take over the answers to some of the batch's splits."""
+        offsets = splits.test.offsets
+        if isinstance(chosen, slice):
+            lines: slice | Ints = slice(offsets[chosen.start], offsets[chosen.stop])
+        else:
+            lines = positions(offsets[chosen], set_sizes(splits.test)[chosen])
+        for response, values in self.predictions.items():
+            values[:, lines] = part.predictions[response]
+        self.solved[:, chosen] = part.solved
+
 
 class SquaredErrors(NamedTuple):
     """Weighted sums over one side of each split: its test rows, or its training rows."""
@@ -42,7 +54,16 @@ class SquaredErrors(NamedTuple):
 def response_width(response: Response, data: Dataset) -> int:
     """Return the number of columns in a response."""
     is_per_class = response == "proba" and data.classes is not None
-    return len(np.asarray(data.classes)) if is_per_class else data.targets.shape[1]
+    return data.n_classes if is_per_class else data.targets.shape[1]
+
+
+def unanswered(
+    n_models: int, data: Dataset, splits: Splits, responses: Sequence[Response]
+) -> Answers:
+    """Return room for the answers to a batch, with nothing solved."""
+    shape = (n_models, splits.test.offsets[-1])
+    predictions = {r: np.empty((*shape, response_width(r, data))) for r in responses}
+    return Answers(predictions, np.zeros((n_models, len(splits)), bool))
 
 
 class Learner(ABC):

@@ -84,7 +84,7 @@ class LogisticSolver:
 
     def __init__(self, data: Dataset, settings: LogisticSettings, is_scaled: bool = False) -> None:
         self.data, self.settings, self.is_scaled = data, settings, is_scaled
-        self.n_classes = len(np.asarray(data.classes))
+        self.n_classes = data.n_classes
         self.n_scores = 1 if self.n_classes == 2 else self.n_classes
         X, self.shift = data.matrix, np.zeros(data.matrix.shape[1])
         if settings.fit_intercept:

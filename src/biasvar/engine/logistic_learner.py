@@ -8,9 +8,8 @@ import numpy as np
 
 from biasvar.engine.approximate import logistic_left_out
 from biasvar.engine.class_scores import class_responses
-from biasvar.engine.learner import Answers, Learner, Response
+from biasvar.engine.learner import Answers, Learner, Response, unanswered
 from biasvar.engine.logistic_fits import LogisticSolver, Training
-from biasvar.engine.refit import unanswered
 from biasvar.engine.split_moments import partition
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
@@ -124,8 +123,7 @@ class LogisticLearner(Learner):
             return unanswered(len(self._Cs), self._solver.data, splits, responses)
         size, is_newton = self._solver.size, self._solver.is_newton(1.0, splits.n_rows)
         step = max(_HELD_VALUES // (size * (len(self._Cs) + 4 + size * is_newton)), 10)
-        pieces = (splits.select(slice(i, i + step)) for i in range(0, len(splits), step))
-        parts = [self._scores(piece) for piece in (pieces if len(splits) > step else [splits])]
+        parts = list(map(self._scores, splits.pieces(step)))
         raw, solved = (np.concatenate(side, axis=1) for side in zip(*parts, strict=True))
         return Answers(class_responses(raw, responses), solved)
 

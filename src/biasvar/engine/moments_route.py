@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -104,11 +104,6 @@ class MomentsLearner(Learner):
         centres them. A penalty applies to coef × scales.
         """
 
-    def _batches(self, splits: Splits) -> Iterator[Splits]:
-        for start in range(0, len(splits), self._batch):
-            is_whole = len(splits) <= self._batch
-            yield splits if is_whole else splits.select(slice(start, start + self._batch))
-
     def fit_moments(self, moments: Moments) -> LinearFits:
         p = self.n_columns
         scales = standard_scales(moments, p) if self.scaling.scale else np.ones((1, p))
@@ -132,7 +127,7 @@ class MomentsLearner(Learner):
     @np.errstate(all="ignore")
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         predictions, solved = [], []
-        for batch in self._batches(splits):
+        for batch in splits.pieces(self._batch):
             fits = self.fit_splits(batch)
             predictions.append(predict_fits(self.data, batch, fits))
             solved.append(fits.solved)
@@ -185,7 +180,7 @@ class MomentsLearner(Learner):
         if self.data.targets.shape[1] > max(self.n_columns, _FEW_TARGETS):
             return None
         sides: list[list[SquaredErrors]] = [[] for _ in range(1 + with_train)]
-        for batch in self._batches(splits):
+        for batch in splits.pieces(self._batch):
             train, test = training_and_test_moments(self.data, batch)
             fits = self.fit_moments(train)
             if not fits.solved.all():

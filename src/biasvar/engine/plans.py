@@ -10,7 +10,8 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.splits import Splits
 from biasvar.inputs import check_number
 from biasvar.kernels.arrays import Ints
-from biasvar.kernels.rows import RowSets, positions, row_sets, select_sets, stack_sets
+from biasvar.kernels.labels import sets_by_label
+from biasvar.kernels.rows import RowSets, flat_rows, positions, row_sets, select_sets, stack_sets
 
 # Row numbers that one batch may hold, unless a single split needs more.
 BATCH_ROWS = 2**22
@@ -67,26 +68,19 @@ def shuffled_order(data: Dataset, rows: Ints, random: np.random.Generator) -> In
     return rows[(rank_in_class / counts[codes]).argsort(kind="stable")]
 
 
-def draw_bootstrap(data: Dataset, rows: Ints, random: np.random.Generator) -> Ints:
-    """Draw from `rows` with replacement; whole groups at a time if there are groups."""
-    if data.groups is None:
-        return rows[random.integers(len(rows), size=len(rows))]
-    rows = rows[data.groups[rows].argsort(kind="stable")]
-    _, starts, sizes = np.unique(data.groups[rows], return_index=True, return_counts=True)
-    drawn = random.integers(len(starts), size=len(starts))
-    return rows[positions(starts[drawn], sizes[drawn])]
-
-
 def bootstrap(data: Dataset, rounds: int, seed: int) -> Plan:
-    """Train on rows drawn with replacement, and test on the rest. Some row is always left out."""
+    """Train on rows, or whole groups, drawn with replacement. Test on the rest, never none."""
     check_number("rounds", rounds, at_least=1, whole=True)
     if data.n_rows < 2 or (data.groups is not None and not data.groups.any()):
         raise ValueError("A bootstrap needs at least 2 rows, from at least 2 groups if grouped.")
 
     def pairs() -> Iterator[Pair]:
-        random, rows, made = np.random.default_rng(seed), np.arange(data.n_rows), 0
+        random, made = np.random.default_rng(seed), 0
+        count = data.n_rows if data.groups is None else int(data.groups.max()) + 1
+        groups = None if data.groups is None else sets_by_label(data.groups, count)
         while made < rounds:
-            train = draw_bootstrap(data, rows, random)
+            drawn = random.integers(count, size=count)
+            train = drawn if groups is None else flat_rows(select_sets(groups, drawn))
             test = np.flatnonzero(np.bincount(train, minlength=data.n_rows) == 0)
             if len(test):
                 made += 1

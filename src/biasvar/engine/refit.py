@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import sklearn
 from scipy import sparse
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
 from biasvar.engine.copies import seeded_clone, unset_seeds
 from biasvar.engine.dataset import Dataset, take_rows
-from biasvar.engine.learner import Answers, Predictions, Response, response_width
+from biasvar.engine.learner import Answers, Predictions, Response
 from biasvar.engine.splits import Splits
 from biasvar.inputs import is_dask_array
 from biasvar.kernels.arrays import Floats, Ints
@@ -23,6 +24,8 @@ def weight_keywords(model: Any, required: bool = True) -> list[str]:
     """Return the `fit` keywords that give weights to a model, or to each step that takes them."""
     if sklearn.get_config()["enable_metadata_routing"]:
         return ["sample_weight"]
+    if isinstance(model, GridSearchCV | RandomizedSearchCV):
+        return weight_keywords(model.estimator, required)
     if isinstance(model, Pipeline):
         steps = [(name, step) for name, step in model.steps if hasattr(step, "fit")]
         return [
@@ -39,10 +42,13 @@ def weight_keywords(model: Any, required: bool = True) -> list[str]:
     return []
 
 
-def _splits_by_group(model: Any) -> bool:
-    """Return whether the model, such as a search, has a splitter of its own that needs groups."""
+def _group_splitters(model: Any, prefix: str = "") -> dict[str, Any]:
+    """Return the splitters inside a model, such as a search, that need groups, by parameter."""
+    if type(model) is Pipeline:
+        each = (_group_splitters(step, f"{prefix}{name}__") for name, step in model.steps)
+        return {name: cv for splitters in each for name, cv in splitters.items()}
     routing = getattr(getattr(model, "cv", None), "get_metadata_routing", None)
-    return routing is not None and bool(routing().consumes("split", ["groups"]))
+    return {f"{prefix}cv": model.cv} if routing and routing().consumes("split", ["groups"]) else {}
 
 
 class _Refitter:
@@ -75,9 +81,12 @@ class _Refitter:
         keywords: dict[str, Any] = {}
         if data.weights is not None:
             keywords = dict.fromkeys(weight_keywords(model), data.weights[rows])
-        if data.group_labels is not None and _splits_by_group(model):
-            keywords["groups"] = data.group_labels[rows]
-        model.fit(self.features(data, rows, rows), data.y[rows], **keywords)
+        X, y = self.features(data, rows, rows), data.y[rows]
+        if data.group_labels is not None:
+            # Many such models take no groups in `fit`, but all take a list of splits.
+            for name, cv in _group_splitters(model).items():
+                model.set_params(**{name: list(cv.split(X, y, data.group_labels[rows]))})
+        model.fit(X, y, **keywords)
         return model
 
 
@@ -112,9 +121,8 @@ def respond(fitted: Any, X: Any, response: Response, classes: np.ndarray | None)
         )
     seen = np.asarray(fitted.predict_proba(X))
     probabilities = np.zeros((len(seen), len(classes)))
-    probabilities[:, _positions(np.asarray(fitted.classes_), classes)] = seen[
-        :, : len(fitted.classes_)
-    ]
+    own = _positions(np.asarray(fitted.classes_), classes)
+    probabilities[:, own] = seen[:, : len(own)]
     return probabilities if response == "proba" else probabilities[:, -1:]
 
 
@@ -128,15 +136,6 @@ def _fit_and_predict(
     train, test = rows
     fitted, X = refitter.fit(data, train, seed), refitter.features(data, test, train)
     return {response: respond(fitted, X, response, data.classes) for response in responses}
-
-
-def unanswered(
-    n_models: int, data: Dataset, splits: Splits, responses: Sequence[Response]
-) -> Answers:
-    """Return room for the answers to a batch, with nothing solved."""
-    shape = (n_models, splits.test.offsets[-1])
-    predictions = {r: np.empty((*shape, response_width(r, data))) for r in responses}
-    return Answers(predictions, np.zeros((n_models, len(splits)), bool))
 
 
 def refit_unsolved(

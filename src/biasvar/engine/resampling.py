@@ -3,22 +3,30 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from biasvar._lazy import cached_property
 from biasvar.engine.cluster import Cluster
 from biasvar.engine.dataset import Dataset
-from biasvar.engine.learner import Answers, Learner, Predictions, Response, response_width
+from biasvar.engine.learner import (
+    Answers,
+    Learner,
+    Predictions,
+    Response,
+    response_width,
+    unanswered,
+)
 from biasvar.engine.plans import BATCH_ROWS, Plan, batch_runs
 from biasvar.engine.progress import progress, report_progress
-from biasvar.engine.refit import refit_unsolved, unanswered
-from biasvar.engine.routes import Family, find_families
+from biasvar.engine.refit import fit_rows, refit_unsolved
+from biasvar.engine.routes import Family, accepts_nan, find_families, may_have_learner
+from biasvar.engine.scaled_splits import ScaledLearner
 from biasvar.engine.splits import Splits
-from biasvar.inputs import as_seed, check_fits, is_dask_array
+from biasvar.inputs import as_seed, check_finite, check_fits, is_dask_array
 from biasvar.kernels.arrays import Bools, Ints, frozen
-from biasvar.kernels.rows import flat_rows, positions, put_rows, set_sizes, stack_sets
+from biasvar.kernels.rows import flat_rows, put_rows, set_sizes, stack_sets
 from biasvar.kernels.threads import single_blas_thread, thread_limit
 
 # Even when splits are huge, a compiled learner gets enough of them at once to fill a few threads.
@@ -40,7 +48,7 @@ class Outcome(NamedTuple):
 
 def _class_counts(data: Dataset, rows: Ints) -> Ints:
     rows = rows if data.weights is None else rows[data.weights[rows] > 0]
-    return np.bincount(data.codes[rows], minlength=len(np.asarray(data.classes)))
+    return np.bincount(data.codes[rows], minlength=data.n_classes)
 
 
 def has_every_class(data: Dataset, splits: Splits) -> Bools:
@@ -53,6 +61,17 @@ def has_every_class(data: Dataset, splits: Splits) -> Bools:
     for index in np.flatnonzero(~complete).tolist():
         complete[index] = (totals > _class_counts(data, splits.test_rows(index))).all()
     return complete
+
+
+@contextmanager
+def _rows_counted_in(data: Dataset, models: Sequence[Any]) -> Iterator[None]:
+    """Place a NaN that stops a refit in the whole of X. The refit counts only its own rows."""
+    try:
+        yield
+    except ValueError:
+        if all(map(may_have_learner, models)) and data.matrix is not None:
+            check_finite("X", data.matrix, allow_nan=any(map(accepts_nan, models)))
+        raise
 
 
 class Resampler:
@@ -136,11 +155,7 @@ class Resampler:
                 yield self._complete(family, plan, first, splits, answers, route)
                 return
         if plan.kind == "alo" and not (learner and learner.route == "moments"):
-            name = type(self.models[family.members[0]]).__name__
-            raise ValueError(
-                f"cv='alo' needs one of biasvar's linear or logistic models, not {name}. "
-                "Use cv='loo' or a number of folds."
-            )
+            self._refuse_approximation(family)
         for piece in batch_runs(sizes * width, _MIN_BATCH_SPLITS if width < 8 else 1):
             part = (
                 splits if piece.start == 0 and piece.stop >= len(splits) else splits.select(piece)
@@ -149,6 +164,19 @@ class Resampler:
             answers = unanswered(len(family.members), self.data, part, responses)
             route = learner.route if learner else "refit"
             yield self._complete(family, plan, first + piece.start, part, answers, route)
+
+    def _refuse_approximation(self, family: Family) -> NoReturn:
+        model = self.models[family.members[0]]
+        if family.learner is None and may_have_learner(model):
+            fit_rows(model, self.data, np.arange(self.data.n_rows))  # It names any fault.
+        if isinstance(family.learner, ScaledLearner):
+            cause = (
+                "follows a StandardScaler only on float64 rows, before one of biasvar's linear "
+                "or logistic models with an intercept"
+            )
+        else:
+            cause = f"needs one of biasvar's linear or logistic models, not {type(model).__name__}"
+        raise ValueError(f"cv='alo' {cause}. Use cv='loo' or a number of folds.")
 
     def _complete(
         self, family: Family, plan: Plan, first: int, splits: Splits, answers: Answers, route: str
@@ -164,7 +192,8 @@ class Resampler:
                 data = self._cluster.data if self._cluster else self.data
                 refits = refit_unsolved(models, data, splits, answers, seeds, self.n_jobs)
                 while True:
-                    with progress(None):  # A search that is being refitted has plans of its own.
+                    # A search that is being refitted has plans of its own.
+                    with progress(None), _rows_counted_in(self.data, models):
                         split = next(refits, None)
                     if split is None:
                         break
@@ -202,10 +231,7 @@ class Resampler:
             if len(indices) == len(splits):
                 answers = part
                 continue
-            places = positions(splits.test.offsets[indices], set_sizes(splits.test)[indices])
-            for response, values in part.predictions.items():
-                answers.predictions[response][:, places] = values
-            answers.solved[:, indices] = part.solved
+            answers.put(splits, indices, part)
             report_progress(first + indices[-1] + 1, plan.n_splits)
         return answers
 

@@ -11,14 +11,13 @@ import numpy as np
 from scipy import sparse
 
 from biasvar.engine.dataset import Dataset
-from biasvar.engine.learner import Answers, Learner, Response, Scaling, SquaredErrors
+from biasvar.engine.learner import Answers, Learner, Response, Scaling, SquaredErrors, unanswered
 from biasvar.engine.ridge_tall import MAX_LEFT_OUT_VALUES, TallRidgeLearner, training_weights
 from biasvar.engine.ridge_wide import SparseRidgeLearner, WideRidgeLearner
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION
 from biasvar.kernels.ridge.iterative import affordable_steps, has_tiny_values
-from biasvar.kernels.rows import set_sizes
 from biasvar.kernels.table import RemoteTable
 
 _MIN_BLOCK_TARGETS = 128
@@ -42,14 +41,11 @@ class _SquareLearner(TallRidgeLearner):
 
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         is_short = self._is_short(splits)
-        shape = self.n_models, splits.test.offsets[-1], self.data.targets.shape[1]
-        predictions, solved = np.empty(shape), np.empty((self.n_models, len(splits)), bool)
-        for chosen, predict in ((is_short, self.wide.predict), (~is_short, super().predict)):
-            if chosen.any():
-                part = predict(splits.select(np.flatnonzero(chosen)), responses, seeds[chosen])
-                predictions[:, chosen.repeat(set_sizes(splits.test))] = part.predictions["predict"]
-                solved[:, chosen] = part.solved
-        return Answers({"predict": predictions}, solved)
+        answers = unanswered(self.n_models, self.data, splits, ["predict"])
+        for is_own, predict in ((is_short, self.wide.predict), (~is_short, super().predict)):
+            if len(own := np.flatnonzero(is_own)):
+                answers.put(splits, own, predict(splits.select(own), responses, seeds[own]))
+        return answers
 
     def squared_errors(self, splits: Splits, with_train: bool) -> list[SquaredErrors] | None:
         return None if self._is_short(splits).any() else super().squared_errors(splits, with_train)

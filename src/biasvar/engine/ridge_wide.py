@@ -41,8 +41,7 @@ class _WeightsLearner(Learner):
     @np.errstate(all="ignore")
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         parts: list[tuple[Floats, Bools]] = []
-        for start in range(0, len(splits), self._batch):
-            batch = splits.select(slice(start, start + self._batch))
+        for batch in splits.pieces(self._batch):
             parts += self._answers(batch, training_weights(self.data, batch))
         predictions, solved = zip(*parts, strict=True)
         joined = np.concatenate(predictions).swapaxes(0, 1)

@@ -11,6 +11,7 @@ import sklearn
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.utils import get_tags
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
@@ -50,6 +51,11 @@ def may_have_learner(model: Any) -> bool:
     *front, last = _steps(model) or [None]
     is_known = all(type(step) in (PolynomialFeatures, StandardScaler) for step in front)
     return is_known and _describer(last) is not None
+
+
+def accepts_nan(model: Any) -> bool:
+    """Return whether a model that may have a learner takes NaN for a missing value."""
+    return bool(get_tags(_steps(model)[-1]).input_tags.allow_nan)
 
 
 def _family_key(steps: list[Any], place: int) -> bytes | int:

@@ -7,8 +7,7 @@ from sklearn.preprocessing import StandardScaler
 
 from biasvar.engine.chunks import chunks
 from biasvar.engine.dataset import Dataset, take_rows
-from biasvar.engine.learner import Answers, Learner, Response, Scaling
-from biasvar.engine.refit import unanswered
+from biasvar.engine.learner import Answers, Learner, Response, Scaling, unanswered
 from biasvar.engine.splits import Splits
 from biasvar.engine.stacks import Stack
 from biasvar.kernels import threads
@@ -76,11 +75,6 @@ class ScaledLearner(Learner):
                 data, own = self._scaled(splits.select(chosen))
             except ValueError:  # The refits will raise it, or score it as an error.
                 continue
-            if (learner := self.learner_for(data)) is None:
-                continue
-            learnt = learner.predict(own, responses, seeds[chosen])
-            lines = slice(splits.test.offsets[chosen.start], splits.test.offsets[chosen.stop])
-            answers.solved[:, chosen] = learnt.solved
-            for response in responses:
-                answers.predictions[response][:, lines] = learnt.predictions[response]
+            if (learner := self.learner_for(data)) is not None:
+                answers.put(splits, chosen, learner.predict(own, responses, seeds[chosen]))
         return answers

@@ -68,10 +68,6 @@ class Scorecard:
     def responses(self) -> list[Response]:
         return list(dict.fromkeys(metric.response for metric in self.metrics))
 
-    @property
-    def n_classes(self) -> int:
-        return 0 if self.data.classes is None else len(self.data.classes)
-
     def with_weights(self, weights: Floats) -> "Scorecard":
         return replace(self, data=replace(self.data, weights=weights))
 
@@ -80,7 +76,7 @@ class Scorecard:
         stacked = {response: values[None] for response, values in predictions.items()}
         targets, weights = self.data.targets, self.data.weights
         return score_sets(
-            self.metrics, targets, stacked, sets, weights, self.n_classes, self.positive
+            self.metrics, targets, stacked, sets, weights, self.data.n_classes, self.positive
         )[:, 0]
 
     def pooled_scores(self, rows: Ints, predictions: Predictions) -> Floats:
@@ -109,7 +105,7 @@ class Scorecard:
     ) -> Floats:
         """Return each row's influence: how far the score moves when that row is left out."""
         influence = left_out_scores(
-            metric, targets, predicted, weights, self.n_classes, self.positive
+            metric, targets, predicted, weights, self.data.n_classes, self.positive
         )
         with np.errstate(invalid="ignore"):
             influence -= influence.mean()

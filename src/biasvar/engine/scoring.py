@@ -53,7 +53,6 @@ def split_scores(
     scores = np.empty((n_sides, len(metrics), len(resampler.models), plan.n_splits))
     responses = list(dict.fromkeys(metric.response for metric in metrics))
     weights = data.weights if weighted else None
-    n_classes = 0 if data.classes is None else len(data.classes)
 
     def score_batch(family: Family, splits: Splits) -> None:
         if weights is data.weights:
@@ -67,7 +66,7 @@ def split_scores(
             if with_train:
                 sets = _sides(sets, set_sizes(splits.test)[outcome.first - first :][:count])
             found = score_sets(
-                metrics, data.targets, outcome.predictions, sets, weights, n_classes, positive
+                metrics, data.targets, outcome.predictions, sets, weights, data.n_classes, positive
             )
             found = found.reshape(len(metrics), -1, count, n_sides).transpose(3, 0, 1, 2)
             scores[:, :, family.members, outcome.first : outcome.first + count] = found

@@ -17,7 +17,7 @@ from biasvar.engine.plans import Plan
 from biasvar.engine.resampling import Resampler
 from biasvar.engine.routes import may_have_learner
 from biasvar.engine.scoring import split_scores
-from biasvar.engine.splitters import from_splitter, has_plain_classes
+from biasvar.engine.splitters import from_splitter, has_plain_classes, is_repeatable
 from biasvar.kernels.arrays import Floats
 from biasvar.metrics.registry import Metric, from_scoring
 
@@ -29,6 +29,10 @@ class FastCall(NamedTuple):
     resampler: Resampler
     plan: Plan
     scorings: dict[str, tuple[Metric, float]]  # By result name, each with scikit-learn's sign.
+
+    def unspent(self, cv: Any) -> Any:
+        """Return the call's `cv` for scikit-learn to take over. A random one has been drawn."""
+        return list(self.plan.pairs()) if hasattr(cv, "split") and not is_repeatable(cv) else cv
 
     def scores(self, *, with_train: bool = False, weighted: bool = False) -> Floats | None:
         """Return signed scores as `split_scores` shapes them, or None if any fails."""

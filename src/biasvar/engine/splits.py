@@ -1,10 +1,12 @@
 """A batch of splits: the unit of work that a plan yields and a learner fits."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from biasvar._lazy import cached_property
+from biasvar.engine.chunks import runs
 from biasvar.kernels.arrays import Ints
 from biasvar.kernels.rows import (
     RowSets,
@@ -56,6 +58,10 @@ class Splits:
     def select(self, chosen: slice | Ints) -> "Splits":
         train = select_sets(self.listed_train, chosen) if self.listed_train else None
         return Splits(self.n_rows, select_sets(self.test, chosen), train)
+
+    def pieces(self, step: int) -> Iterable["Splits"]:
+        """Cut the batch into runs of `step` splits."""
+        return [self] if len(self) <= step else map(self.select, runs(len(self), step))
 
     def rebuilt(self) -> "Splits":
         """Return the same splits holding only their own rows, as another process needs them."""

@@ -36,7 +36,7 @@ def has_plain_classes(data: Dataset) -> bool:
 
 
 def _stratified(data: Dataset, folds: int, seed: int | None, repeats: int) -> Plan | None:
-    members = sets_by_label(data.codes, len(np.asarray(data.classes)))
+    members = sets_by_label(data.codes, data.n_classes)
     counts = set_sizes(members)
     if counts.min() < folds:
         return None
@@ -108,6 +108,14 @@ def _known_plan(cv: Any, data: Dataset, seed: int | None) -> Plan | None:
     return _stratified(data, int(folds), seed, repeats) if has_plain_classes(data) else None
 
 
+def is_repeatable(cv: Any) -> bool:
+    """Return whether a splitter is sure to give the same splits again. Another library's is not."""
+    seed = getattr(cv, "random_state", 0)
+    is_seeded = isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**32
+    is_own = type(cv).__module__.startswith("sklearn.")
+    return is_own and (is_seeded or not getattr(cv, "shuffle", True))
+
+
 def from_splitter(cv: Any, data: Dataset, seed: int | None = None) -> Plan:
     """Return the splits of a scikit-learn splitter or an iterable of pairs.
 
@@ -126,9 +134,7 @@ def from_splitter(cv: Any, data: Dataset, seed: int | None = None) -> Plan:
     def pairs() -> Any:
         return cv.split(data.X, data.y, data.group_labels)
 
-    is_seeded = isinstance(own_seed, numbers.Integral) and 0 <= int(own_seed) < 2**32
-    # Another library's splitter may draw different splits each time, so its splits are kept.
-    if not (type(cv).__module__.startswith("sklearn.") and (is_seeded or not shuffles)):
+    if not is_repeatable(cv):
         return listed(pairs(), data.n_rows)
     if plan := _known_plan(cv, data, own_seed if shuffles else None):
         return plan

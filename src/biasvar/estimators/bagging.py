@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from biasvar.engine.bagging import Bagger, BaggingLearner, as_votes
 from biasvar.engine.chunks import chunks
+from biasvar.engine.copies import random_states
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner
 from biasvar.engine.refit import respond
@@ -68,8 +69,7 @@ class _Bagging(Ensemble):
         if feature_count(self.max_features, data.matrix.shape[1]) > data.matrix.shape[1]:
             raise ValueError(f"max_features is more than the {data.matrix.shape[1]} columns of X.")
         model = sklearn.clone(self._model())
-        seeds = (name for name in model.get_params() if name.split("__")[-1] == "random_state")
-        model.set_params(**dict.fromkeys(seeds))
+        model.set_params(**dict.fromkeys(random_states(model)))
         seen = replace(data, X=data.matrix, weights=None if self.bootstrap else data.weights)
         return Bagger(model, seen, data.row_weights, self.bootstrap, self.max_samples)
 

@@ -12,7 +12,7 @@ from biasvar.engine.boosting import Booster, BoostingLearner, BoostingSettings
 from biasvar.engine.chunks import runs
 from biasvar.engine.class_scores import probabilities
 from biasvar.engine.class_weights import class_weighted
-from biasvar.engine.dataset import Dataset
+from biasvar.engine.dataset import Dataset, check_several_classes
 from biasvar.engine.learner import Learner
 from biasvar.engine.tree_predictions import add_predictions, as_grid
 from biasvar.engine.tree_shape import Shape
@@ -84,15 +84,13 @@ class _Boosting(Ensemble):
     def _ensemble_learner(
         self, data: Dataset, sizes: list[int], seed: int | None
     ) -> Learner | None:
-        if data.classes is not None and len(data.classes) < 2:
-            return None
+        check_several_classes(data)
         return BoostingLearner(self._booster(data), sizes, seed)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost. NaN in X is a missing value."""
         data = self._dataset(X, y, sample_weight)
-        if data.classes is not None and len(data.classes) < 2:
-            raise ValueError(f"y holds only one class, {data.classes[0]}; boosting needs two.")
+        check_several_classes(data)
         booster = self._booster(data)
         rows = weighted_rows(all_rows(data.n_rows), booster.weights)
         (boosted,) = booster.boost(rows, np.array([as_seed(self.random_state)]), self._size())

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from biasvar.inputs import check_fits, count_rows
+from biasvar.inputs import check_fits, count_rows, is_missing, real_numbers
 from biasvar.kernels.arrays import Floats
 
 # A text column becomes at most this many 0/1 columns.
 MAX_LEVELS = 64
-_MISSING = {"None", "nan", "<NA>", "NaT"}
 
 
 def _columns(X: Any) -> list[np.ndarray]:
@@ -31,14 +30,12 @@ def _columns(X: Any) -> list[np.ndarray]:
 
 def _numbers(column: np.ndarray) -> Floats | None:
     """Return the column as floats with NaN for missing cells, or None if it holds text."""
-    if column.dtype.kind in "mM":
-        return np.where(np.isnat(column), np.nan, column.astype(np.int64))
-    if column.dtype.kind in "fiub":
-        return column.astype(np.float64, copy=False)
+    if column.dtype.kind in "fiubmM":
+        return real_numbers("X", column)
     if any(isinstance(cell, str | bytes) for cell in column):
         return None
     try:
-        return np.array([np.nan if str(cell) in _MISSING else cell for cell in column], np.float64)
+        return np.array([np.nan if is_missing(cell) else cell for cell in column], np.float64)
     except (TypeError, ValueError):
         return None
 

@@ -1,6 +1,5 @@
 """What trees, forests, bagging and boosting share as estimators."""
 
-import copy
 import numbers
 from collections.abc import Sequence
 from typing import Any, Self
@@ -8,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from biasvar.engine.copies import seed_of_clones
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.sorted_columns import scaling_changes_nothing
 from biasvar.estimators.base import Estimator
-from biasvar.inputs import as_seed, check_finite, check_number
+from biasvar.inputs import check_finite, check_number
 from biasvar.kernels.arrays import Floats
 
 
@@ -77,8 +77,7 @@ class Ensemble(Estimator):
             model._check_matrix(data)
             if scaling and not (model._only_splits() and scaling_changes_nothing(data)):
                 return None
-            state = copy.deepcopy(model.random_state)
-            seed = None if state is None else as_seed(state)
+            seed = seed_of_clones(model.random_state)
             return model._ensemble_learner(data, [each._size() for each in models], seed)
         except ValueError:
             return None

@@ -10,7 +10,7 @@ from scipy.special import log_expit, log_softmax
 from sklearn.exceptions import ConvergenceWarning
 
 from biasvar.engine.class_weights import fixed_weights
-from biasvar.engine.dataset import Dataset
+from biasvar.engine.dataset import Dataset, check_several_classes
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.logistic_fits import LogisticSettings, LogisticSolver
 from biasvar.engine.logistic_learner import LogisticLearner
@@ -76,17 +76,13 @@ class LogisticRegression(LinearClassifier):
         check_number("max_iter", self.max_iter, at_least=1, whole=True)
         check_choice("fit_intercept", self.fit_intercept, (True, False))
         check_choice("warm_start", self.warm_start, (True, False))
-        classes = np.asarray(data.classes)
-        if len(classes) < 2:
-            raise ValueError(
-                f"y needs at least 2 classes, but holds only one class: {classes.tolist()[0]!r}."
-            )
+        check_several_classes(data)
         return LogisticSettings(
             float(self.l1_ratio),
             bool(self.fit_intercept),
             float(self.tol),
             int(self.max_iter),
-            fixed_weights(self.class_weight, classes),
+            fixed_weights(self.class_weight, np.asarray(data.classes)),
         )
 
     @single_blas_thread

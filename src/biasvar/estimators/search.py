@@ -13,7 +13,7 @@ from sklearn.utils import get_tags
 
 from biasvar.engine.copies import variants
 from biasvar.engine.selection import disjoint_runs, first_within, scores_of_choice
-from biasvar.engine.sklearn_calls import fast_call, leave_errors_to_sklearn, reusable_cv
+from biasvar.engine.sklearn_calls import FastCall, fast_call, leave_errors_to_sklearn, reusable_cv
 from biasvar.estimators.search_results import Candidate, results_table, split_columns
 from biasvar.estimators.simplicity import complexity_ranks
 from biasvar.kernels.arrays import Floats, Ints
@@ -33,6 +33,10 @@ def _simplest_first(ranks: Floats, scores: Floats) -> tuple[Ints, float]:
     return order, float(best.std(ddof=1) / np.sqrt(len(best)))
 
 
+def _fit_params(params: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if name != "groups"}
+
+
 class GridSearchCV(model_selection.GridSearchCV):
     """scikit-learn's `GridSearchCV`, with the same parameters, splits and numbers.
 
@@ -48,11 +52,15 @@ class GridSearchCV(model_selection.GridSearchCV):
         cv, refit = reusable_cv(self.cv), self.refit
         self._complexity = None
         if self._is_simplest_wanted():
-            self._complexity = complexity_ranks(*self._candidates())
+            self._complexity = complexity_ranks(self._models(), self._candidates())
             refit = self._simplest_good_candidate
-        if not self._search_fast(X, y, cv, refit, params):
+        start, call = time.perf_counter(), self._fast_call(X, y, cv, refit, params)
+        if call and self._search_fast(call, refit, start):
+            if refit:
+                self._fit_winner(call.resampler.models[self.best_index_], X, y, params)
+        else:
             search = copy.copy(self)
-            search.cv, search.refit = cv, refit
+            search.cv, search.refit = call.unspent(cv) if call else cv, refit
             model_selection.GridSearchCV.fit(search, X, y, **params)
             self.__dict__.update(vars(search), cv=self.cv, refit=self.refit)
         if self._complexity is not None:
@@ -93,10 +101,11 @@ class GridSearchCV(model_selection.GridSearchCV):
             raise ValueError("refit='1se' needs a single scoring, to know which error it is.")
         return not self._has_many_scorers()
 
-    def _candidates(self) -> tuple[list[Any], list[Candidate]]:
-        """Return each candidate's model, and its parameters."""
-        candidates = list(model_selection.ParameterGrid(self.param_grid))
-        return variants(self.estimator, candidates), candidates
+    def _candidates(self) -> list[Candidate]:
+        return list(model_selection.ParameterGrid(self.param_grid))
+
+    def _models(self) -> list[Any]:
+        return variants(self.estimator, self._candidates())
 
     def _simplest_good_candidate(self, results: dict[str, Any]) -> int:
         assert self._complexity is not None
@@ -119,30 +128,27 @@ class GridSearchCV(model_selection.GridSearchCV):
             and not any("callbacks" in name for name in vars(self))
         )
 
-    def _search_fast(self, X: Any, y: Any, cv: Any, refit: Any, params: dict[str, Any]) -> bool:
-        """Run the search if it has a fast route, and return whether it had."""
-        start, call, scores = time.perf_counter(), None, None
-        fit_params = {name: value for name, value in params.items() if name != "groups"}
-        if not self._has_plain_settings(refit):
-            return False
+    def _fast_call(
+        self, X: Any, y: Any, cv: Any, refit: Any, params: dict[str, Any]
+    ) -> FastCall | None:
         with leave_errors_to_sklearn:
-            models, candidates = self._candidates()
-            options = {"groups": params.get("groups"), "cv": cv, "scoring": self.scoring}
-            if models:
-                call = fast_call(models, X, y, params=fit_params, n_jobs=self.n_jobs, **options)
-            scores = (
-                call.scores(with_train=self.return_train_score, weighted=True) if call else None
-            )
-        if not call or scores is None or not np.isfinite(scores).all():
+            if self._has_plain_settings(refit) and (models := self._models()):
+                options = {"groups": params.get("groups"), "cv": cv, "scoring": self.scoring}
+                options |= {"params": _fit_params(params), "n_jobs": self.n_jobs}
+                return fast_call(models, X, y, **options)
+        return None
+
+    def _search_fast(self, call: FastCall, refit: Any, start: float) -> bool:
+        """Score the candidates and choose one, and return whether every score was defined."""
+        scores = call.scores(with_train=self.return_train_score, weighted=True)
+        if scores is None or not np.isfinite(scores).all():
             return False
-        names = list(call.scorings)
+        names, candidates = list(call.scorings), self._candidates()
         self.cv_results_ = results_table(candidates, names, scores, time.perf_counter() - start)
         self.n_splits_, self.multimetric_ = call.plan.n_splits, self._has_many_scorers()
         self.scorer_ = self._scorers(names)
         if refit or not self.multimetric_:
             self._choose(refit)
-        if refit:
-            self._fit_winner(models[self.best_index_], X, y, fit_params)
         return True
 
     def _scorers(self, names: Sequence[str]) -> Any:
@@ -168,10 +174,10 @@ class GridSearchCV(model_selection.GridSearchCV):
             self.best_score_ = results[f"mean_test_{name}"][self.best_index_]
         self.best_params_ = results["params"][self.best_index_]
 
-    def _fit_winner(self, model: Any, X: Any, y: Any, fit_params: dict[str, Any]) -> None:
+    def _fit_winner(self, model: Any, X: Any, y: Any, params: dict[str, Any]) -> None:
         start = time.perf_counter()
         with thread_limit(self.n_jobs):
-            self.best_estimator_ = model.fit(X, y, **fit_params)
+            self.best_estimator_ = model.fit(X, y, **_fit_params(params))
         self.refit_time_ = time.perf_counter() - start
         if hasattr(model, "feature_names_in_"):
             self.feature_names_in_ = model.feature_names_in_

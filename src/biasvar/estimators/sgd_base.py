@@ -1,12 +1,12 @@
 """Fitting by gradient descent: all that the SGD regressor and classifier share."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
+from biasvar.engine.copies import seed_of_clones
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.descent_learner import DescentLearner, warn_unless_settled
 from biasvar.engine.descents import Trainer
@@ -88,9 +88,7 @@ class BaseSGD(LinearModel):
         try:
             settings = checked_settings(model, data, max_iters, scaling)
             check_finite("X", data.matrix)
-            # Every clone would get its own copy of a generator, and so the same seed.
-            state = copy.deepcopy(model.random_state)
-            seed = None if state is None else as_seed(state)
+            seed = seed_of_clones(model.random_state)
         except ValueError:
             return None
         return DescentLearner(Trainer(data, settings), np.array(max_iters), seed)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from biasvar.engine.class_weights import fixed_weights
-from biasvar.engine.dataset import Dataset
+from biasvar.engine.dataset import Dataset, check_several_classes
 from biasvar.engine.descents import Settings, Trainer
 from biasvar.engine.learner import Scaling
 from biasvar.inputs import check_choice, check_number
@@ -72,10 +72,7 @@ def checked_settings(
     model: Any, data: Dataset, max_iters: Sequence[int], scaler: Scaling | None = None
 ) -> Settings:
     """Return the settings that fit this model, behind a `StandardScaler` if there is one."""
-    if data.classes is not None and len(data.classes) < 2:
-        raise ValueError(
-            f"y has only one class, {data.classes.tolist()[0]!r}; it needs two or more."
-        )
+    check_several_classes(data)
     losses = _VALUE_LOSSES if data.classes is None else _CLASS_LOSSES
     check_choice("loss", model.loss, losses)
     epsilon = model.epsilon if data.classes is None else 0.0

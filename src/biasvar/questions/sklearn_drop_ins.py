@@ -24,35 +24,44 @@ from biasvar.kernels.rows import flat_rows
 _RESPONSES: dict[str, Response] = {"predict": "predict", "predict_proba": "proba"}
 
 
+class _Options(dict[str, Any]):
+    """A drop-in's keywords, and the fast call that has been made of them, if any."""
+
+    fast: FastCall | None = None
+
+
 def _drop_in(shortcut: Callable[..., Any]) -> Callable[..., Any]:
     """Give a shortcut the signature of its scikit-learn namesake, which runs if it returns None."""
     original = getattr(model_selection, shortcut.__name__)
 
     @functools.wraps(shortcut)
-    def call(estimator: Any, X: Any, y: Any = None, **options: Any) -> Any:
-        options["cv"] = reusable_cv(options.get("cv"))
-        answer = None
+    def call(estimator: Any, X: Any, y: Any = None, **keywords: Any) -> Any:
+        options = _Options(keywords, cv=reusable_cv(keywords.get("cv")))
         if not options.get("verbose") and options.keys() <= known:
             with leave_errors_to_sklearn:
-                answer = shortcut(estimator, X, y, **options)
-        return original(estimator, X, y, **options) if answer is None else answer
+                if (answer := shortcut(estimator, X, y, options)) is not None:
+                    return answer
+        if options.fast:
+            options["cv"] = options.fast.unspent(options["cv"])
+        return original(estimator, X, y, **options)
 
     call.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
     known = set(inspect.signature(original).parameters)
     return call
 
 
-def _fast(models: list[Any], X: Any, y: Any, options: dict[str, Any]) -> FastCall | None:
+def _fast(models: list[Any], X: Any, y: Any, options: _Options) -> FastCall | None:
     shared = {name: options.get(name) for name in ("groups", "cv", "scoring", "params", "n_jobs")}
-    return fast_call(models, X, y, **shared)
+    options.fast = fast_call(models, X, y, **shared)
+    return options.fast
 
 
-def _has_one_scorer(options: dict[str, Any]) -> bool:
+def _has_one_scorer(options: _Options) -> bool:
     return isinstance(options.get("scoring"), str | None)
 
 
 @_drop_in
-def cross_val_score(estimator: Any, X: Any, y: Any, **options: Any) -> Floats | None:
+def cross_val_score(estimator: Any, X: Any, y: Any, options: _Options) -> Floats | None:
     """Return each split's score, as `sklearn.model_selection.cross_val_score` does."""
     call = _fast([estimator], X, y, options) if _has_one_scorer(options) else None
     scores = call.scores() if call else None
@@ -60,7 +69,7 @@ def cross_val_score(estimator: Any, X: Any, y: Any, **options: Any) -> Floats | 
 
 
 @_drop_in
-def cross_validate(estimator: Any, X: Any, y: Any, **options: Any) -> dict[str, Any] | None:
+def cross_validate(estimator: Any, X: Any, y: Any, options: _Options) -> dict[str, Any] | None:
     """Return scores and timings, as `sklearn.model_selection.cross_validate` does.
 
     Fast routes fit and score all splits together: `fit_time` is an equal share of that, and
@@ -93,14 +102,14 @@ def _is_partition(plan: Plan, n_rows: int) -> bool:
 
 
 @_drop_in
-def cross_val_predict(estimator: Any, X: Any, y: Any, **options: Any) -> np.ndarray | None:
+def cross_val_predict(estimator: Any, X: Any, y: Any, options: _Options) -> np.ndarray | None:
     """Return out-of-fold predictions, as `sklearn.model_selection.cross_val_predict` does."""
     method = options.get("method", "predict")
     call = _fast([estimator], X, y, options) if hasattr(estimator, method) else None
     if call is None:
         return None
     data = call.resampler.data
-    is_binary = data.classes is not None and len(data.classes) == 2
+    is_binary = data.n_classes == 2
     response = "score" if is_binary and method == "decision_function" else _RESPONSES.get(method)
     # Models differ in the shape that they predict for a one-column y.
     if response is None or np.ndim(y) != data.y.ndim or not _is_partition(call.plan, data.n_rows):
@@ -122,7 +131,7 @@ def _absolute_sizes(train_sizes: Any, most: int) -> Ints | None:
 
 
 @_drop_in
-def learning_curve(estimator: Any, X: Any, y: Any, **options: Any) -> tuple[Any, ...] | None:
+def learning_curve(estimator: Any, X: Any, y: Any, options: _Options) -> tuple[Any, ...] | None:
     """Return sizes and their scores, as `sklearn.model_selection.learning_curve` does."""
     needs_fits = options.get("exploit_incremental_learning") or options.get("return_times")
     call = (
@@ -150,7 +159,7 @@ def learning_curve(estimator: Any, X: Any, y: Any, **options: Any) -> tuple[Any,
 
 
 @_drop_in
-def validation_curve(estimator: Any, X: Any, y: Any, **options: Any) -> tuple[Any, ...] | None:
+def validation_curve(estimator: Any, X: Any, y: Any, options: _Options) -> tuple[Any, ...] | None:
     """Return scores along a parameter, as `sklearn.model_selection.validation_curve` does."""
     if not (_has_one_scorer(options) and {"param_name", "param_range"} <= options.keys()):
         return None

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 
 from biasvar._lazy import cached_property
 from biasvar.engine.cv_argument import make_plan
-from biasvar.engine.dataset import Dataset, make_dataset
+from biasvar.engine.dataset import Dataset, check_several_classes, make_dataset
 from biasvar.engine.folds import k_fold
 from biasvar.engine.held_out import HeldOut, pool
 from biasvar.engine.intervals import Estimate, mean_estimate
@@ -164,8 +164,7 @@ def make_trial(
     data = make_dataset(
         X, y, classify=is_classifier(model), sample_weight=sample_weight, groups=groups
     )
-    if data.classes is not None and len(data.classes) < 2:
-        raise ValueError(f"y holds only one class, {data.classes.tolist()[0]!r}.")
+    check_several_classes(data)
     if rounds is None:
         rounds = int(np.clip(_ROWS_IN_ALL_ROUNDS // data.n_rows, _FEWEST_ROUNDS, _MOST_ROUNDS))
     check_number("rounds", rounds, at_least=2, whole=True)
