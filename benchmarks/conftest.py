@@ -33,6 +33,36 @@ def _best_time(call):
     return answer, min([first, *(_timed(call)[1] for _ in range(repeats))])
 
 
+def _one_after_another(benchmark, ours, peers, check):
+    """Time each peer and then biasvar, and return the peers' best times."""
+    peer_seconds = {}
+    for name, calls in peers.items():
+        for call in calls if isinstance(calls, list) else [calls]:
+            answer, seconds = _best_time(call)
+            peer_seconds[name] = min(seconds, peer_seconds.get(name, np.inf))
+            check(answer)
+    time.sleep(SETTLE_SECONDS)
+    benchmark.pedantic(ours, rounds=_rounds(_timed(ours)[1]))
+    return peer_seconds
+
+
+def in_turn(benchmark, ours, peers, check):
+    """Alternate the calls, for a gap that is smaller than the machine's drift.
+
+    That is fair only if both sides use the same thread pools.
+    """
+    times = {name: [] for name in peers}
+
+    def time_peers():
+        for name, call in peers.items():
+            answer, seconds = _timed(call)
+            times[name].append(seconds)
+            check(answer)
+
+    benchmark.pedantic(ours, setup=time_peers, rounds=max(5 * _rounds(_timed(ours)[1]), 20))
+    return {name: min(seconds) for name, seconds in times.items()}
+
+
 def same_numbers(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
 
@@ -46,7 +76,7 @@ def random(request):
 
 @pytest.fixture
 def race(benchmark):
-    """Return `run(job, case, ours, peers, targets, agree)`.
+    """Return `run(job, case, ours, peers, targets, agree, order)`.
 
     `peers` maps names to a call, or to a list of ways to make it, of which the fastest counts.
     `targets` maps some of those names to the speed-up required.
@@ -54,17 +84,9 @@ def race(benchmark):
     different job.
     """
 
-    def run(job, case, ours, peers, targets, agree=same_numbers):
+    def run(job, case, ours, peers, targets, agree=same_numbers, order=_one_after_another):
         answer = ours()
-        peer_seconds = {}
-        for name, calls in peers.items():
-            for call in calls if isinstance(calls, list) else [calls]:
-                their_answer, seconds = _best_time(call)
-                peer_seconds[name] = min(seconds, peer_seconds.get(name, np.inf))
-                if agree is not None:
-                    agree(answer, their_answer)
-        time.sleep(SETTLE_SECONDS)
-        benchmark.pedantic(ours, rounds=_rounds(_timed(ours)[1]))
+        peer_seconds = order(benchmark, ours, peers, lambda theirs: agree and agree(answer, theirs))
         seconds = benchmark.stats.stats.min
         ratios = {name: theirs / seconds for name, theirs in peer_seconds.items()}
         benchmark.extra_info.update(job=job, case=case, peers=peer_seconds, targets=targets)

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import biasvar as bv
 from benchmarks.cases import on_one_and_all_cores, regression, shape_name
+from benchmarks.conftest import in_turn
 from benchmarks.fresh import FAMILIES, ROWS, SPLITTERS, draw_case, log_uniform
 from benchmarks.test_embedding import python
 
@@ -244,7 +245,8 @@ def test_refit_route(race, random, model, job):
             functools.partial(m.cross_val_score, model, X, y, cv=cv) for m in (bv, model_selection)
         ]
     name = f"`{job}` of scikit-learn's `{type(model).__name__}`"
-    race(name, shape_name(*shape), calls[0], {"scikit-learn": calls[1]}, {"scikit-learn": 1 / 1.05})
+    peers, targets = {"scikit-learn": calls[1]}, {"scikit-learn": 1 / 1.05}
+    race(name, shape_name(*shape), calls[0], peers, targets, order=in_turn)
 
 
 @pytest.mark.parametrize(
