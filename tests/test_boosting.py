@@ -8,6 +8,7 @@ from sklearn import ensemble
 from sklearn.metrics import log_loss
 
 import biasvar as bv
+from biasvar.kernels.threads import thread_limit
 from tests.oracles.trees import boosted
 
 
@@ -52,6 +53,23 @@ def test_equals_scikit_learn_where_bins_are_exact(n_classes, settings):
         kind(n_classes, home)(max_iter=3, **settings).fit(X, y, weights) for home in (bv, ensemble)
     )
     np.testing.assert_allclose(raw(ours, X), raw(theirs, X), atol=1e-5)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_many_columns_equal_scikit_learn_and_the_first_of_equal_ones_wins(n_jobs):
+    rng = np.random.default_rng(0)
+    # Columns of two values share bundles, so they are not searched in their own order.
+    X = rng.integers(np.tile([2, 200, 200], 50), size=(2000, 150)).astype(float)
+    y = X[:, 0] + X[:, 3] * X[:, 70] / 100 + np.sin(X[:, 149] / 30) + rng.standard_normal(len(X))
+    X[:, 4], X[:, 148] = X[:, 3] * 50 + rng.integers(40, size=len(X)), X[:, 70]
+    X[:, 1] = X[:, 6] * 50 + rng.integers(40, size=len(X))
+    y += 3 * X[:, 6]
+    with thread_limit(n_jobs):
+        ours = kind(0)(max_iter=2).fit(X, y)
+    theirs = kind(0, ensemble)(max_iter=2).fit(X, y)
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-5)
+    used = set(ours._trees.nodes["feature"])
+    assert used >= {1, 3, 70} and not used & {6, 148}
 
 
 def test_few_rows_and_many_are_predicted_alike():

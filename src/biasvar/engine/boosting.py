@@ -68,6 +68,7 @@ def _binned(samples: Samples, max_bins: int) -> tuple[Bins, Bundles]:
         np.empty(count, np.int64),
         np.empty((count, n_features), np.int64),
         np.empty((count, n_features), np.int64),
+        np.empty((count, n_features), np.int64),
         np.empty((count, n_features, MAX_CELLS), np.uint8),
     )
     threads.run(fill_bundles, offsets, bins, bundles, seconds=2e-9 * bins.codes.size)

@@ -32,8 +32,15 @@ def _sort_spans(X: Floats, bounds: list[int]) -> Ints:
 
     def sort(piece: tuple[slice, tuple[int, int]]) -> None:
         columns, (start, stop) = piece
-        arguments = (X, columns.start, start, stop, entries[columns])
         words = entries[columns, start:stop]
+        arguments = (
+            X,
+            columns.start,
+            start,
+            stop,
+            entries[columns],
+            np.zeros(len(words), np.int64),
+        )
         # Sorting words is several times faster than `argsort`.
         fill_keys(*arguments)
         words.sort()

@@ -13,6 +13,18 @@ from biasvar.kernels.streams import stream
 from biasvar.kernels.trees.bins import Bins
 from biasvar.kernels.trees.bundles import Bundles
 from biasvar.kernels.trees.columns import Samples
+from biasvar.kernels.trees.cuts import (
+    BLOCK,
+    CUT_WORDS,
+    NO_HISTOGRAM,
+    NO_SIBLING,
+    Search,
+    Steps,
+    apply_split,
+    record_split,
+    search_columns,
+    start_search,
+)
 from biasvar.kernels.trees.gradients import (
     Scored,
     add_round,
@@ -31,15 +43,7 @@ from biasvar.kernels.trees.grower import (
     offer,
     plant,
 )
-from biasvar.kernels.trees.histograms import (
-    STRIDE,
-    Binned,
-    Steps,
-    apply_split,
-    gather,
-    search,
-    tally_shard,
-)
+from biasvar.kernels.trees.histograms import STRIDE, Binned, divide_shard
 from biasvar.kernels.trees.prediction import BLOCK_ROWS, Grid
 from biasvar.kernels.trees.words import (
     SUM_BITS,
@@ -52,6 +56,10 @@ from biasvar.kernels.trees.words import (
 
 # Less work than this, in rows × columns, is not worth waking a second thread.
 _PARALLEL_CELLS = 16_000
+# Histograms with more cells than this do not stay in cache.
+_CACHED_CELLS = 100_000
+# Threads share a leaf's columns. With up to this many bundles each, they share a tall leaf's rows.
+_NARROW, _SHARDED_ROWS = 16, 1000
 # A smaller training set is boosted on one thread throughout.
 SHARED_CELLS = 4 * _PARALLEL_CELLS
 # NumPy's booleans are not literals to Numba, so both share one compiled function.
@@ -116,11 +124,13 @@ def _finish_shard(shard: int, data: Binned, growth: Growth, values: Floats, raw:
 def _grow(
     team: Team,
     data: Binned,
+    search: Search,
     edges: Floats,
     growth: Growth,
     limits: Any,
     steps: Steps,
     free: Ints,
+    goes_small: np.ndarray,
     rate: float,
     values: Floats,
 ) -> None:
@@ -128,38 +138,61 @@ def _grow(
 
     `free` is room for a stack of the histograms that are not in use.
     """
-    leaves, n_free = growth.leaves, len(free)
+    leaves, n_free, n_cells = growth.leaves, len(free), search.cell_starts[len(edges)]
     for place in range(n_free):
-        free[place] = 2 * place
+        free[place] = 2 * (STRIDE * team.size + (n_free - 1 - place) * n_cells)
+    width = len(data.bundle_sizes)
+    # A smaller leaf keeps no histogram, as summing both children's rows is then quicker.
+    least_kept = (3 * n_cells if n_cells > _CACHED_CELLS else n_cells // 2) // width
+    is_narrow = team.size > 1 and width <= _NARROW * team.size
     kept = added = signed(0)
     while kept >= 0 and not stopped(team):
         large, small = leaves[kept], leaves[added]
         goes_on = added == 0 or may_split(growth, large, limits)
-        work = large.count + goes_on * small.count * len(data.bundle_sizes)
-        sharers = team if work > _PARALLEL_CELLS else alone(team)
+        tallies, updates = (
+            goes_on and is_narrow and small.count > _SHARDED_ROWS,
+            small.count * width,
+        )
         if added:
-            apply_split(data, large, small)
-        for_each(sharers, tally_shard, team.size, (data, leaves, kept, added, goes_on))
-        n_free -= 1
-        small.start = free[n_free]
-        if goes_on:
-            gather(data, small.start, large.start)
-        if added == 0:
-            small.slope = data.pool[small.start, -1]
-            small.curvature = data.pool[small.start + 1, -1] >> data.count_bits
-        for child in range(1 + (added > 0)):
-            slot = added if child else kept
+            apply_split(search.cell_starts, large, small, goes_small)
+        sharers = team if large.count + tallies * updates > _PARALLEL_CELLS else alone(team)
+        arguments = (data, goes_small, large.feature, kept, added, tallies)
+        for_each(sharers, divide_shard, team.size, arguments)
+        small.start = NO_HISTOGRAM
+        if small.count >= least_kept:
+            n_free -= 1
+            small.start = free[n_free]
+        subtracts, n_children = added > 0 and large.start != NO_HISTOGRAM, 1 + (added > 0)
+        for child in range(n_children):
+            leaf = leaves[kept if child else added]
+            wanted = limits.max_features * may_split(growth, leaf, limits)
+            start_search(search, child, leaf.stream, wanted)
+        sharers = team if 2 * n_cells + (not tallies) * updates > _PARALLEL_CELLS else alone(team)
+        for child in range(goes_on * (n_children - subtracts)):
+            slot, sibling = kept if child else added, kept if subtracts else NO_SIBLING
+            if subtracts or added == 0 or may_split(growth, leaves[slot], limits):
+                task = (
+                    data,
+                    search,
+                    leaves,
+                    slot,
+                    child,
+                    sibling,
+                    tallies and child == 0,
+                    limits.min_leaf,
+                    steps,
+                )
+                for_each(sharers, search_columns, team.size, task)
+        for child in range(n_children - 1, -1, -1):
+            slot = kept if child else added
             leaf = leaves[slot]
             is_curved = leaf.curvature >= steps.min_curvature
             values[slot, 0] = rate * leaf.slope / (leaf.curvature + steps.l2) if is_curved else 0.0
-            leaf.gain = 0.0
-            if may_split(growth, leaf, limits):
-                search(data, edges, leaf, limits, steps)
+            record_split(search.cuts, child, data.count_bits, edges, steps.l2, leaf)
             if leaf.gain > 0.0:
                 offer(growth, slot, limits)
-            else:
-                free[n_free] = leaf.start
-                n_free += 1
+            if leaf.start != NO_HISTOGRAM and not (leaf.gain > 0.0 and leaf.count >= least_kept):
+                free[n_free], n_free, leaf.start = leaf.start, n_free + 1, NO_HISTOGRAM
         added = growth.tally[N_LEAVES]
         kept = branch(growth, limits, added)
 
@@ -189,23 +222,30 @@ def _boost_set(
     cell_starts[0] = 0
     for feature in range(n_features):
         cell_starts[feature + 1] = cell_starts[feature] + bins.n_bins[group, feature] + 1
-    count_bits = bit_length(float(n_rows))
+    count_bits, n_cells = bit_length(float(n_rows)), cell_starts[n_features]
+    width = bundles.counts[group]
+    block = width if BLOCK < width <= _NARROW * team.size else BLOCK
     data = Binned(
         bins.codes,
         first,
         bundles.codes[first * n_features :],
-        bundles.sizes[group, : bundles.counts[group]],
-        bundles.homes[group],
-        bundles.bin_of_cell[group],
-        cell_starts,
+        bundles.sizes[group, :width],
         np.empty(2 * n_rows, np.int64),
         np.empty((2, n_rows), np.uint32),
         np.empty((team.size, 2 * schedule.n_slots), np.int64),
-        np.empty((team.size, 2 * STRIDE * (bundles.counts[group] + 1)), np.int64),
-        np.empty((2 * schedule.n_histograms, cell_starts[n_features]), np.int64),
-        np.empty(STRIDE, np.uint8),
+        np.empty((team.size, 2 * STRIDE * (block + 1)), np.int64),
         count_bits,
     )
+    search = Search(
+        bundles.founders[group],
+        bundles.partners[group],
+        bundles.bin_of_cell[group],
+        cell_starts,
+        np.empty(2 * (STRIDE * team.size + schedule.n_histograms * n_cells), np.int64),
+        np.empty((2, n_features), np.uint8),
+        np.empty((team.size, 2, CUT_WORDS), np.int64),
+    )
+    goes_small, edges = np.empty(STRIDE, np.uint8), bins.edges[group]
     leaves, heap = np.empty(schedule.n_slots, LEAF), np.empty(schedule.n_slots, np.int64)
     tally, free = np.empty(2, np.int64), np.empty(schedule.n_histograms, np.int64)
     work = np.empty((2 * len(held.sums), BLOCK_ROWS), np.int64)
@@ -237,7 +277,7 @@ def _boost_set(
             growth, values = Growth(trees.nodes[root:], leaves, heap, tally), trees.values[root:]
             plant(growth, n_rows, stream(schedule.seeds[group], stage * n_outputs + k))
             rate = -schedule.learning_rate * scale / slope_scale
-            _grow(team, data, bins.edges[group], growth, limits, steps, free, rate, values)
+            _grow(team, data, search, edges, growth, limits, steps, free, goes_small, rate, values)
             for_each(team, _finish_shard, team.size, (data, growth, values, train.raw[k, first:]))
             trees.sizes[group, stage * n_outputs + k] = tally[N_LEAVES]
 

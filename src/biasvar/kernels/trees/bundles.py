@@ -13,29 +13,36 @@ from biasvar.kernels.arrays import Ints
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.trees.bins import MAX_BINS, Bins
-from biasvar.kernels.trees.words import signed
+from biasvar.kernels.trees.words import signed, unsigned
 
 MAX_CELLS = MAX_BINS + 1
 _FEW_BINS = 32
+# Bundles are turned into rows this many at a time, which stay in cache.
+_TURNED = 64
 
 
 class Bundles(NamedTuple):
     codes: np.ndarray  # Each set has room for rows × columns, and holds rows × bundles.
     counts: Ints  # The number of bundles in each set.
     sizes: Ints  # Sets × bundles: its number of cells.
-    homes: Ints  # Sets × columns: its bundle, or -1 - that if it has the bundle to itself.
+    founders: Ints  # Sets × bundles: its first column.
+    partners: Ints  # Sets × columns: the next column of its bundle, or -1.
     bin_of_cell: np.ndarray  # Sets × columns × cells, for a column that shares its bundle.
 
 
 @helper
 def _bundle_set(group: int, offsets: Ints, bins: Bins, bundles: Bundles) -> None:
     first, n_rows, n_features = offsets[group], offsets[group + 1] - offsets[group], len(bins.codes)
-    sizes, homes = bundles.sizes[group], bundles.homes[group]
+    sizes, founders, partners = (
+        bundles.sizes[group],
+        bundles.founders[group],
+        bundles.partners[group],
+    )
     # More cells save work on every row, and cost work at every node, which must unpack them.
     limit = int(math.sqrt(n_rows) / 4) if n_rows < (4 * MAX_CELLS) ** 2 else MAX_CELLS
     joint = np.empty((n_features + 1, n_rows), np.uint8)
     cell_of_pair = np.empty(MAX_CELLS * _FEW_BINS, np.int64)
-    count, shared, founder = 0, -1, 0
+    count, shared, latest = 0, -1, 0
     for feature in range(n_features):
         column, is_narrow = bins.codes[feature, first:], bins.n_bins[group, feature] < _FEW_BINS
         cells = limit + 1
@@ -50,26 +57,31 @@ def _bundle_set(group: int, offsets: Ints, bins: Bins, bundles: Bundles) -> None
                     if cells > limit:
                         break
                 joint[count, row] = cell_of_pair[pair]
+        partners[feature] = -1
         if cells <= limit:
-            homes[feature] = homes[founder] = home = shared
-            column = joint[count]
+            home, column, partners[latest], latest = shared, joint[count], feature, feature
         else:
             home, cells, count = count, bins.n_bins[group, feature] + 1, count + 1
-            homes[feature] = -1 - home
-            shared, founder = (home, feature) if is_narrow else (shared, founder)
+            founders[home] = feature
+            shared, latest = (home, feature) if is_narrow else (shared, latest)
         sizes[home] = cells
         for row in range(n_rows):
             joint[home, row] = column[row]
 
     bundles.counts[group] = count
-    for feature in range(n_features):
-        for row in range(n_rows if homes[feature] >= 0 else 0):
-            cell = joint[homes[feature], row]
-            bundles.bin_of_cell[group, feature, cell] = bins.codes[feature, first + row]
+    for home in range(count):
+        feature = founders[home] if partners[founders[home]] >= 0 else -1
+        while feature >= 0:
+            for row in range(n_rows):
+                bundles.bin_of_cell[group, feature, joint[home, row]] = bins.codes[
+                    feature, first + row
+                ]
+            feature = partners[feature]
     codes = bundles.codes[first * n_features :]
-    for row in range(n_rows):
-        for home in range(count):
-            codes[np.uint64(row * count + home)] = joint[home, row]
+    for start in range(0, count, _TURNED):
+        for row in range(n_rows):
+            for home in range(start, start + _TURNED if start + _TURNED < count else count):
+                codes[unsigned(row * count + home)] = joint[unsigned(home), row]
 
 
 @kernel

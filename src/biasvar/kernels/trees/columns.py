@@ -9,13 +9,17 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import inlined, kernel, uncounted
+from biasvar.kernels.memory import prefetch
 from biasvar.kernels.rows import RowSets
 from biasvar.kernels.trees.words import bit_length, choose, signed, to_bits, unsigned
 
 RANK_SHIFT = 32
 ROW_MASK = 2**RANK_SHIFT - 1
 MISSING_RANK = 2**31 - 1
-_MISSING_KEY = 2**63 - 1
+_MAGNITUDE = 2**63 - 1
+# Above infinity, and with no bits in the place of a row.
+_MISSING_KEY = _MAGNITUDE & ~ROW_MASK
+_ROWS_AHEAD = 16
 # A threshold lies this share of its gap above the middle. A value in the very middle, as whole
 # numbers often are, then goes left in any units, and not as rounding decides.
 NUDGE = 1.37e-6
@@ -36,21 +40,28 @@ class Samples(NamedTuple):
 def _key(value: float) -> int:
     """Return a word that orders as the value does, with missing values last."""
     bits = to_bits(value)
-    return choose(value != value, _MISSING_KEY, choose(bits < 0, -(bits & _MISSING_KEY), bits))
+    return choose(value != value, _MISSING_KEY, choose(bits < 0, -(bits & _MAGNITUDE), bits))
 
 
 @kernel
-def fill_keys(X: Floats, first: int, start: int, stop: int, lines: Ints) -> None:
-    """Write words to sort, for a span of the columns from `first`: leading bits, then the row."""
-    kept = -1 << bit_length(float(stop - start))
+def fill_keys(X: Floats, first: int, start: int, stop: int, lines: Ints, lost: Ints) -> None:
+    """Write words to sort, for a span of the columns from `first`: leading bits, then the row.
+
+    `lost` gains the bits that each column's words leave out. Whole numbers and float32 have none.
+    """
+    mask = (1 << bit_length(float(stop - start))) - 1
     for row in range(stop - start):
+        ahead = (start + row + _ROWS_AHEAD) * X.shape[1] + first
+        prefetch(X, ahead)
+        prefetch(X, ahead + len(lines) - 1)
         for line in range(len(lines)):
             key = _key(X[unsigned(start + row), unsigned(first + line)])
-            lines[line, unsigned(start + row)] = key & kept | row
+            lines[line, unsigned(start + row)] = key & ~mask | row
+            lost[line] |= key & mask
 
 
 @kernel
-def rank_entries(X: Floats, first: int, start: int, stop: int, lines: Ints) -> bool:
+def rank_entries(X: Floats, first: int, start: int, stop: int, lines: Ints, lost: Ints) -> bool:
     """Turn those words, once sorted, into entries. Ranks count from 1.
 
     Values that share their leading bits are put in order here. Returns False if too many are not.
@@ -65,6 +76,8 @@ def rank_entries(X: Floats, first: int, start: int, stop: int, lines: Ints) -> b
             entry = 1 << RANK_SHIFT | word & mask
             if word ^ leading | mask != mask:
                 leading, top = word, at
+            elif lost[line] == 0:
+                entry = word & mask
             else:
                 key = _key(X[unsigned(start + (word & mask)), feature])
                 while at > top:
@@ -76,12 +89,13 @@ def rank_entries(X: Floats, first: int, start: int, stop: int, lines: Ints) -> b
                 if patience < 0:
                     return False
             words[unsigned(at)] = entry
-        rank, present = 0, top if leading | mask == _MISSING_KEY else len(words)
+        rank, present = 0, top if leading >= _MISSING_KEY else len(words)
         for place in range(len(words)):
-            rank += words[place] & ~ROW_MASK
-            words[place] = (rank if place < present else MISSING_RANK << RANK_SHIFT) | words[
-                place
-            ] & ROW_MASK
+            word = words[place]
+            rank += word & ~ROW_MASK
+            words[place] = word & ROW_MASK | (
+                rank if place < present else MISSING_RANK << RANK_SHIFT
+            )
     return True
 
 
