@@ -34,6 +34,27 @@ def smooth(n=500, p=5):
     return X, X[:, 0] * X[:, 1] + X[:, 2] + rng.standard_normal(n)
 
 
+def assert_splits_are_best(model, X, targets, weights, impurity):
+    nodes, min_leaf = model._trees.nodes, model.min_samples_leaf
+    pending = [(0 if model.get_n_leaves() > 1 else ~0, np.arange(len(X)))]
+    while pending:
+        index, rows = pending.pop()
+        own = (targets[rows], weights[rows], impurity)
+        costs = [split_cost(left, *own) for left in every_split(X[rows], min_leaf)]
+        if index < 0:
+            assert not costs or np.ptp(targets[rows], axis=0).max() == 0
+            assert (model.apply(X[rows]) == ~index).all()
+            continue
+        node, (low, high, missing) = nodes[index], nodes[index]["children"]
+        column = X[rows, node["feature"]]
+        left = (column <= node["threshold"]) | (np.isnan(column) & (missing == low))
+        assert min_leaf <= left.sum() <= len(rows) - min_leaf
+        assert np.ptp(targets[rows], axis=0).max() > 0
+        tie = 2e-11 * impurity(targets[rows], weights[rows])
+        assert split_cost(left, *own) == pytest.approx(min(costs), abs=tie)
+        pending += [(low, rows[left]), (high, rows[~left])]
+
+
 @given(seeds, st.sampled_from([1, 4]))
 @pytest.mark.parametrize(
     ("criterion", "width"),
@@ -49,22 +70,27 @@ def test_every_split_is_the_best_of_an_exhaustive_search(criterion, width, seed,
         targets = np.eye(width)[y]
     impurity = entropy_impurity if criterion == "entropy" else squared_impurity
     model = kind(criterion=criterion, min_samples_leaf=min_leaf, random_state=0)
-    nodes = model.fit(X, y, weights)._trees.nodes
-    pending = [(0 if model.get_n_leaves() > 1 else ~0, np.arange(len(X)))]
-    while pending:
-        index, rows = pending.pop()
-        own = (targets[rows], weights[rows], impurity)
-        costs = [split_cost(left, *own) for left in every_split(X[rows], min_leaf)]
-        if index < 0:
-            assert not costs or np.ptp(targets[rows], axis=0).max() == 0
-            assert (model.apply(X[rows]) == ~index).all()
-            continue
-        node, (low, high, missing) = nodes[index], nodes[index]["children"]
-        column = X[rows, node["feature"]]
-        left = (column <= node["threshold"]) | (np.isnan(column) & (missing == low))
-        assert min_leaf <= left.sum() <= len(rows) - min_leaf
-        assert split_cost(left, *own) == pytest.approx(min(costs), abs=1e-9)
-        pending += [(low, rows[left]), (high, rows[~left])]
+    assert_splits_are_best(model.fit(X, y, weights), X, targets, weights, impurity)
+
+
+@given(seeds)
+def test_splits_stay_best_as_outliers_and_heavy_rows_are_split_off(seed):
+    rng, X, weights = messy(seed)
+    y = rng.standard_normal((len(X), 1)) * 100.0 ** rng.integers(8, size=(len(X), 1))
+    weights *= 100.0 ** rng.integers(4, size=len(X))
+    model = bv.DecisionTreeRegressor(random_state=0).fit(X, y, weights)
+    assert_splits_are_best(model, X, y, weights, squared_impurity)
+
+
+def test_the_largest_table_that_words_have_room_for():
+    """A bag of 2²² rows leaves 17 bits for the columns' runs."""
+    rng = np.random.default_rng(0)
+    X, y = np.zeros((8, 2**16)), rng.standard_normal(8)
+    X[:, -1] = [3, 0, 6, 1, np.nan, 2, 5, 4]
+    model = bv.BaggingRegressor(n_estimators=1, max_samples=2**22, random_state=0)
+    np.testing.assert_array_equal(model.fit(X[:, 1:], y).predict(X[:, 1:]), y)
+    with pytest.raises(ValueError, match="4,194,304 rows of 65,536 columns are too many"):
+        model.fit(X, y)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from biasvar.kernels.rows import RowSets, positions, row_sets, select_sets, set_
 from biasvar.kernels.trees.columns import RANK_SHIFT, Samples, fill_places
 from biasvar.kernels.trees.forests import Planting, grow_trees
 from biasvar.kernels.trees.grower import Trees
-from biasvar.kernels.trees.impurity import ENTROPY, GINI, VARIANCE
+from biasvar.kernels.trees.terms import ENTROPY, GINI, VARIANCE
 from biasvar.kernels.trees.lists import fits_words
 from biasvar.kernels.trees.one_column import grow_steps
 

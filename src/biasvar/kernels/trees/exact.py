@@ -11,22 +11,19 @@ from biasvar.kernels.trees.impurity import (
     BLOCK,
     GAINS,
     OTHERS,
+    PADDING,
     SUMS,
-    VARIANCE,
     WEIGHTS,
-    Rounded,
-    Targets,
     sum_classes,
     sum_outputs,
     upper_weight,
 )
 from biasvar.kernels.trees.lists import Lists, Sorting, draw_runs
+from biasvar.kernels.trees.terms import VARIANCE, Targets, Totals
 from biasvar.kernels.trees.words import as_float, from_bits, signed, to_bits, unsigned
 
 # Gains within this share of the leaf's impurity are equal, so that rounding does not decide ties.
 TIE = 1e-11
-# A block is padded to a multiple of this, so that its loops run in whole vectors.
-PADDING = 8
 _LOW_HALF = 2**32 - 1
 _NO_RUN = 2**63 - 1
 
@@ -40,7 +37,7 @@ def _luck(feature: int, seed: int) -> int:
 
 @uncounted
 def _fill_gains(
-    words: Ints, size: int, mask: int, totals: Rounded, limits: tuple[int, int, float], block: Ints
+    words: Ints, size: int, mask: int, totals: Totals, limits: tuple[int, int, float], block: Ints
 ) -> int:
     """Fill in the bits of each split's gain, or -1 if it is not allowed. Return the largest."""
     (min_count, max_count, min_weight), top = limits, -1
@@ -96,8 +93,7 @@ def search(
     sorting: Sorting,
     leaf: Any,
     limits: Any,
-    totals: Rounded,
-    min_share: float,
+    totals: Totals,
 ) -> None:
     """Record a leaf's best split, if it has one. Of equal splits, a random column's lowest wins."""
     if limits.max_features < len(lists.features):
@@ -105,7 +101,7 @@ def search(
     else:
         words, stop = lists.words[leaf.start + leaf.size :], leaf.stop - leaf.start - leaf.size
     block, row_bits, mask = targets.block, lists.row_bits, (1 << lists.row_bits) - 1
-    allowed = (limits.min_leaf, leaf.count - limits.min_leaf, min_share * totals.weight)
+    allowed = (limits.min_leaf, leaf.count - limits.min_leaf, totals.min_weight)
     displaced, words[stop] = words[stop], _NO_RUN
     carried, seed = (signed(0), 0.0, 0.0), signed(leaf.stream)
     bar, gain, best_luck, cut = 0, -1, -1, -1

@@ -15,12 +15,13 @@ from biasvar.kernels.trees.columns import (
     Samples,
     select_entries,
 )
-from biasvar.kernels.trees.exact import PADDING, TIE, fill_thresholds, search
+from biasvar.kernels.trees.exact import TIE, fill_thresholds, search
 from biasvar.kernels.trees.grower import (
     LEAF,
     N_LEAVES,
     N_WAITING,
     NO_SPLIT,
+    UNLIMITED,
     Growth,
     Trees,
     branch,
@@ -28,10 +29,24 @@ from biasvar.kernels.trees.grower import (
     offer,
     plant,
 )
-from biasvar.kernels.trees.impurity import BLOCK_WORDS, Targets, round_terms, summarise
+from biasvar.kernels.trees.impurity import BLOCK_WORDS, PADDING
 from biasvar.kernels.trees.lists import Lists, Sorting, divide, write_runs
 from biasvar.kernels.trees.ordering import LANES
+from biasvar.kernels.trees.terms import (
+    ROUNDING,
+    VARIANCE,
+    Targets,
+    leaf_totals,
+    round_terms,
+    share_sums,
+    summarise,
+)
 from biasvar.kernels.trees.words import bit_length, signed, unsigned
+
+# In a smaller leaf, rounding anew costs no more than finding out whether it is needed.
+_LEAST_HEIR = 4
+# With no limit on leaves the smaller child is split first, so few wait at any time.
+_STACKED_SLOTS = 64
 
 
 class Planting(NamedTuple):
@@ -66,18 +81,30 @@ def _grow(
     min_weight = limits.min_weight_share * total_weight
     # The slots of finished leaves are used again, which keeps the few in use in cache.
     kept = added = n_free = signed(0)
+    min_gain, inherits = limits.min_gain_share * total_weight, False
     while not stopped(team):
         for child in range(1 + (added != kept)):
             slot = added if child else kept
             leaf = leaves[slot]
-            leaf.gain = NO_SPLIT
-            value = values[leaf.number]
-            weight, spread = summarise(targets, lists, leaf, value)
-            if spread > 0.0:
-                totals = round_terms(targets, lists, leaf, value, weight, spread)
-                if may_split(growth, leaf, limits):
-                    search(targets, lists, sorting, leaf, limits, totals, min_weight / weight)
-            if leaf.gain >= limits.min_gain_share * total_weight:
+            leaf.gain, searches = NO_SPLIT, may_split(growth, leaf, limits)
+            rounds = not (inherits & searches & (leaf.size >= _LEAST_HEIR))
+            while True:
+                if rounds:
+                    value = values[leaf.number]
+                    weight, spread = summarise(targets, lists, leaf, value)
+                    searches &= spread > 0.0
+                    if searches or (spread > 0.0 and targets.criterion != VARIANCE):
+                        round_terms(targets, lists, leaf, slot, weight, spread, min_weight, value)
+                if searches:
+                    totals = leaf_totals(targets, slot)
+                    if rounds or not totals.is_worn:
+                        search(targets, lists, sorting, leaf, limits, totals)
+                        searches = False
+                # An heir goes round again if its terms are worn, or if it is to need a value.
+                if rounds or leaf.gain >= min_gain:
+                    break
+                rounds = True
+            if leaf.gain >= min_gain:
                 offer(growth, slot, limits)
             else:
                 free[n_free], n_free = slot, n_free + 1
@@ -89,6 +116,10 @@ def _grow(
         large = leaves[kept]
         gains[large.feature] += large.gain
         divide(lists, large, leaves[added], may_split(growth, large, limits) & (large.size > 2))
+        # With a limit on leaves, one that waits to be split may need a value after all.
+        inherits = (large.size >= _LEAST_HEIR) & (limits.max_leaves == UNLIMITED)
+        if inherits:
+            share_sums(targets, lists, leaves[added], kept, added)
 
 
 @helper
@@ -156,14 +187,20 @@ def _grow_tree(
             lists.spare[:size], feature, lists.row_bits, lists.lowest, lists.words, end
         )
 
+    n_slots = _STACKED_SLOTS if limits.max_leaves == UNLIMITED else limits.max_leaves
+    n_slots, width = n_slots if n_slots < size else size, trees.values.shape[1]
     targets = Targets(
         planting.criterion,
         np.empty((n_outputs, 2 * n_rows), np.float64),
         np.empty((n_outputs, 2 * n_rows), np.int64),
         np.empty((n_outputs, 2), np.float64),
-        np.empty((2, trees.values.shape[1]), np.int64),
+        np.empty(n_slots, ROUNDING),
+        np.empty((n_slots, width), np.int64),
+        np.empty(width, np.int64),
         np.empty(BLOCK_WORDS, np.int64),
     )
+    for k in range(width):
+        targets.running[k] = 0
     for place in range(BLOCK_WORDS):
         targets.block[place] = 0
     for k in range(n_outputs):
@@ -173,7 +210,10 @@ def _grow_tree(
                 samples.targets[first + row, k],
             )
     growth = Growth(
-        trees.nodes[root:], np.empty(size, LEAF), np.empty(size, np.int64), np.empty(2, np.int64)
+        trees.nodes[root:],
+        np.empty(n_slots, LEAF),
+        np.empty(n_slots, np.int64),
+        np.empty(2, np.int64),
     )
     plant(growth, count, stream(planting.seeds[group], 2 * (planting.first_tree + tree)))
     growth.leaves[0].start, growth.leaves[0].stop, growth.leaves[0].size = 0, end, size
@@ -184,7 +224,7 @@ def _grow_tree(
         sorting,
         growth,
         limits,
-        np.empty(size, np.int64),
+        np.empty(n_slots, np.int64),
         total_weight,
         trees.values[root:],
         gains[task],

@@ -12,7 +12,7 @@ from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.trees.columns import ROW_MASK, Samples, select_entries, threshold_between
 from biasvar.kernels.trees.forests import Planting, merge_repeats
 from biasvar.kernels.trees.grower import LEFT, MISSING, RIGHT, Trees
-from biasvar.kernels.trees.impurity import VARIANCE
+from biasvar.kernels.trees.terms import VARIANCE
 from biasvar.kernels.trees.words import signed, unsigned
 
 

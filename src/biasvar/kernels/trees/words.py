@@ -69,6 +69,17 @@ def choose(typing_context: Any, condition: Any, if_true: Any, if_false: Any) -> 
     return types.int64(types.boolean, types.int64, types.int64), emit
 
 
+@intrinsic
+def stay_a_call(typing_context: Any) -> Any:
+    """Keep a function out of its callers, where its loop would run short of registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.function.attributes.discard("alwaysinline")  # Inherited from an `inlined` caller.
+        builder.function.attributes.add("noinline")
+
+    return types.void(), emit
+
+
 @inlined
 def bit_length(value: float) -> int:
     """Return the least k for which a positive value is below 2^k."""

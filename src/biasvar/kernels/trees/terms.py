@@ -1,0 +1,225 @@
+"""The terms that an exact tree adds up, and each leaf's totals of them.
+
+A leaf rounds its rows' weights and centred targets to whole multiples of a tiny step. Their sums
+are then exact and quick. A row's count rides in the low bits of its weight. Children keep their
+parent's terms until too few digits would be left, so a split reads only its smaller child's rows.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.compiling import exact_helper, inlined
+from biasvar.kernels.trees.lists import Lists
+from biasvar.kernels.trees.words import SUM_BITS, bit_length, scale_below, unsigned
+
+# Gini impurity of two classes is twice the variance of their codes, so it runs as VARIANCE.
+VARIANCE, GINI, ENTROPY = range(3)
+# Terms are rounded anew once a leaf has under this share of the weight or impurity they began with.
+_WORN = 2.0**-6
+# How a leaf's terms were rounded, and two of their sums.
+ROUNDING = np.dtype(
+    [
+        ("count_bits", "i8"),
+        ("unit", "f8"),  # Of gains, apart from the leaf's own weight.
+        ("min_weight", "f8"),  # Of a child.
+        ("worn_weight", "f8"),
+        ("worn_impurity", "f8"),
+        ("weight", "i8"),
+        ("squares", "f8"),  # Σ term² / weight, over all outputs.
+    ]
+)
+
+
+class Targets(NamedTuple):
+    """What one tree is fitted to."""
+
+    criterion: int
+    pairs: Floats  # Outputs × each row's (weight, target).
+    terms: Ints  # Outputs × each row's rounded (weight and count, weighted target or class).
+    centres: Floats  # Outputs × (a target in the leaf, and the mean's distance from it).
+    roundings: np.ndarray  # For each slot.
+    sums: Ints  # Slots × classes or outputs: the totals of the leaf's terms.
+    running: Ints  # The same for a run, so far.
+    block: Ints
+
+
+class Totals(NamedTuple):
+    """A leaf's totals, in the units of its terms."""
+
+    slot: int
+    count_bits: int
+    weight: float
+    min_weight: float
+    impurity: float  # In the unit of gains.
+    drift: float  # The last output's sum, per unit of weight.
+    unit: float  # Turns a gain into a fall in the real impurity times the real weight.
+    is_worn: bool
+
+
+@inlined
+def x_log_x(x: float) -> float:
+    """Return x log₂ x, which is 0 at 0."""
+    return x * math.log2(x) if x > 0.0 else 0.0
+
+
+@exact_helper
+def _centred(target: float, origin: float, shift: float) -> float:
+    """Subtract the mean in two steps, so that a large offset costs no digits."""
+    return (target - origin) - shift
+
+
+@exact_helper
+def _add(total: float, term: float) -> float:
+    """Add in order. A loop over a small leaf is slower when it is vectorised."""
+    return total + term
+
+
+@inlined
+def summarise(targets: Targets, lists: Lists, leaf: Any, value: Floats) -> tuple[float, float]:
+    """Return a leaf's weight, and a bound on its sums that is 0 if it is pure.
+
+    Fills in its value, except for the shares of mixed classes, which follow from its terms.
+    """
+    words, mask = lists.words, (1 << lists.row_bits) - 1
+    weight = spread = origin = 0.0
+    for k in range(len(targets.pairs)):
+        pairs = targets.pairs[k]
+        origin = pairs[unsigned(2 * (words[unsigned(leaf.start)] & mask) + 1)]
+        weight = plain = shifted = 0.0
+        for place in range(unsigned(leaf.start), unsigned(leaf.start + leaf.size)):
+            at = 2 * (words[place] & mask)
+            own, target = pairs[unsigned(at)], pairs[unsigned(at + 1)]
+            step = own * (target - origin)
+            weight, plain = _add(weight, own), plain + own * target
+            shifted, spread = shifted + step, spread + abs(step)
+        targets.centres[k, 0], targets.centres[k, 1] = origin, shifted / weight
+        value[k] = origin if shifted == 0.0 else plain / weight
+    for k in range(0 if targets.criterion == VARIANCE else len(value)):
+        value[k] = k == origin
+    return weight, spread
+
+
+@inlined
+def round_terms(
+    targets: Targets,
+    lists: Lists,
+    leaf: Any,
+    slot: int,
+    weight: float,
+    spread: float,
+    min_weight: float,
+    value: Floats,
+) -> None:
+    """Fill in the terms and sums of a leaf that was just summarised."""
+    words, row_bits, mask = lists.words, lists.row_bits & 63, (1 << lists.row_bits) - 1
+    rounding, sums, count_bits = (
+        targets.roundings[slot],
+        targets.sums[slot],
+        bit_length(float(leaf.count)),
+    )
+    weight_scale, scale = scale_below(weight, 62 - count_bits), scale_below(spread, SUM_BITS - 1)
+    has_classes, whole, squares = targets.criterion != VARIANCE, 0, 0.0
+    for k in range(has_classes * len(sums)):
+        sums[k] = 0
+    for k in range(len(targets.pairs)):
+        pairs, terms, origin, shift = (
+            targets.pairs[k],
+            targets.terms[k],
+            targets.centres[k, 0],
+            targets.centres[k, 1],
+        )
+        whole = total = 0
+        for place in range(unsigned(leaf.start), unsigned(leaf.start + leaf.size)):
+            count, at = words[place] >> row_bits, 2 * (words[place] & mask)
+            row_weight, target = pairs[unsigned(at)], pairs[unsigned(at + 1)]
+            own = int(row_weight * weight_scale)
+            own += own == 0
+            if has_classes:
+                term = int(target)
+                sums[unsigned(term)] += own
+            else:
+                term = int(row_weight * (_centred(target, origin, shift) * scale))
+                total, squares = total + term, _add(squares, float(term) * term / own)
+            terms[unsigned(at)], terms[unsigned(at + 1)] = own << (count_bits & 63) | count, term
+            whole += own
+        if not has_classes:
+            sums[k] = total
+    for k in range(has_classes * len(sums)):
+        value[k] = sums[k] / whole
+    rounding.count_bits, rounding.weight, rounding.squares = count_bits, whole, squares
+    rounding.unit = 1.0 / weight_scale if has_classes else weight_scale / scale / scale
+    rounding.min_weight = min_weight / weight * whole
+    rounding.worn_weight, rounding.worn_impurity = _WORN * whole, _WORN * squares
+
+
+@inlined
+def share_sums(targets: Targets, lists: Lists, small: Any, kept: int, added: int) -> None:
+    """Sum the terms of the smaller of two new leaves, and take them from their parent's."""
+    words, mask = lists.words, (1 << lists.row_bits) - 1
+    parent, sums, parent_sums = targets.roundings[kept], targets.sums[added], targets.sums[kept]
+    has_classes, count_bits, whole, squares = (
+        targets.criterion != VARIANCE,
+        parent.count_bits & 63,
+        0,
+        0.0,
+    )
+    for k in range(has_classes * len(sums)):
+        sums[k] = 0
+    for k in range(len(targets.terms)):
+        terms, whole, total = targets.terms[k], 0, 0
+        for place in range(unsigned(small.start), unsigned(small.start + small.size)):
+            at = 2 * (words[place] & mask)
+            own, term = terms[unsigned(at)] >> count_bits, terms[unsigned(at + 1)]
+            if has_classes:
+                sums[unsigned(term)] += own
+            else:
+                total, squares = total + term, _add(squares, float(term) * term / own)
+            whole += own
+        if not has_classes:
+            sums[k] = total
+    for k in range(len(sums)):
+        parent_sums[k] -= sums[k]
+    targets.roundings[added] = parent
+    targets.roundings[added].weight, targets.roundings[added].squares = whole, squares
+    parent.weight -= whole
+    parent.squares -= squares
+
+
+@inlined
+def leaf_totals(targets: Targets, slot: int) -> Totals:
+    """Return the totals of a leaf whose sums are known."""
+    rounding, sums = targets.roundings[slot], targets.sums[slot]
+    weight, impurity, mean = float(rounding.weight), rounding.squares, 0.0
+    for k in range(len(sums)):
+        mean = sums[k] / weight
+        if targets.criterion == VARIANCE:
+            impurity = _add(impurity, -mean * sums[k])
+        else:
+            impurity += (
+                sums[k] * (1.0 - mean) if targets.criterion == GINI else -weight * x_log_x(mean)
+            )
+    is_worn = (weight < rounding.worn_weight) | (impurity <= rounding.worn_impurity)
+    if targets.criterion != VARIANCE:
+        return Totals(
+            slot,
+            rounding.count_bits,
+            weight,
+            rounding.min_weight,
+            impurity,
+            0.0,
+            rounding.unit,
+            is_worn,
+        )
+    return Totals(
+        slot,
+        rounding.count_bits,
+        weight,
+        rounding.min_weight,
+        impurity / weight,
+        mean,
+        rounding.unit * weight,
+        is_worn,
+    )
