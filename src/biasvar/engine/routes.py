@@ -110,7 +110,7 @@ def _find_learner(family: list[list[Any]], data: Dataset) -> Learner | None:
             return folded
     if not isinstance(data.matrix, np.ndarray) or _describer(last) is ScikitLearnRidge:
         return None
-    return ScaledLearner(data, scaling, len(family), lambda copies: learner_for(copies, None))
+    return ScaledLearner(data, scaling, models, lambda copies: learner_for(copies, None))
 
 
 def _check_reads_dask(model: Any) -> None:

@@ -1,6 +1,8 @@
 """Puts a `StandardScaler` in front of a learner that cannot fold one into its arithmetic."""
 
+import contextlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
@@ -8,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from biasvar.engine.chunks import chunks
 from biasvar.engine.dataset import Dataset, take_rows
 from biasvar.engine.learner import Answers, Learner, Response, Scaling, unanswered
+from biasvar.engine.refit import refit_unsolved
 from biasvar.engine.splits import Splits
 from biasvar.engine.stacks import Stack
 from biasvar.kernels import threads
@@ -28,11 +31,11 @@ class ScaledLearner(Learner):
         self,
         data: Dataset,
         scaling: Scaling,
-        n_models: int,
+        models: Sequence[Any],
         learner_for: Callable[[Dataset], Learner | None],
     ) -> None:
         self.data, self.scaling = data, scaling
-        self.n_models, self.learner_for = n_models, learner_for
+        self.models, self.learner_for = models, learner_for
         # Narrower numbers also arrive as a float32 matrix, but a scaler keeps float16.
         is_plain_float32 = (
             data.weights is None
@@ -61,20 +64,23 @@ class ScaledLearner(Learner):
             X = scaled_copies(self._float32, sets, sizes, **self.scaling._asdict())
         weights = None if data.weights is None else frozen(data.weights[sets.rows])
         targets = frozen(data.targets.take(sets.rows, axis=0))
+        y = data.y.take(sets.rows, axis=0)
         places, middles = np.arange(len(X)), sets.starts + sizes
         test, train = row_sets(places, middles, sets.stops), row_sets(places, sets.starts, middles)
-        copies = Dataset(X, data.y[sets.rows], targets, data.classes, weights)
-        return Stack.of(copies, int(sizes.max())), Splits(len(X), test, train)
+        copies = Dataset(X, y, targets, data.classes, weights)
+        return Stack.of(copies, int(sizes.max()), is_rescaled=True), Splits(len(X), test, train)
 
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
-        answers = unanswered(self.n_models, self.data, splits, responses)
+        answers = unanswered(len(self.models), self.data, splits, responses)
         most_rows = (splits.train_sizes + set_sizes(splits.test)).max()
         split_bytes = 16.0 * most_rows * (self.data.matrix.shape[1] + 2)
         for chosen in chunks(len(splits), split_bytes, threads.available_threads()):
-            try:
+            with contextlib.suppress(ValueError):  # The pipeline's refits will raise it.
                 data, own = self._scaled(splits.select(chosen))
-            except ValueError:  # The refits will raise it, or score it as an error.
-                continue
-            if (learner := self.learner_for(data)) is not None:
-                answers.put(splits, chosen, learner.predict(own, responses, seeds[chosen]))
+                if (learner := self.learner_for(data)) is not None:
+                    part = learner.predict(own, responses, seeds[chosen])
+                    if not part.solved.all():  # A real scaler would take longer than the fit.
+                        list(refit_unsolved(self.models, data, own, part, seeds[chosen], 1))
+                        part.solved[:] = True
+                    answers.put(splits, chosen, part)
         return answers

@@ -20,19 +20,25 @@ from biasvar.kernels.threads import single_blas_thread
 _FEW_COLUMNS = {"LinearRegression": 0, "Ridge": 200, "Lasso": 200, "ElasticNet": 200}
 
 
+def _parts(data: Dataset) -> dict[str, Any]:
+    return {field.name: getattr(data, field.name) for field in fields(Dataset)}
+
+
 @dataclass(frozen=True, eq=False)
 class Stack(Dataset):
     """A table on which every split trains on about `set_size` rows of its own."""
 
     set_size: int = 0
+    # Each set has had its own scaler, so how one set's columns depend on each other says nothing
+    # of the next one's.
+    is_rescaled: bool = False
 
     @classmethod
-    def of(cls, data: Dataset, set_size: int) -> "Stack":
-        return cls(*(getattr(data, field.name) for field in fields(Dataset)), set_size)
+    def of(cls, data: Dataset, set_size: int, is_rescaled: bool = False) -> "Stack":
+        return cls(**_parts(data), set_size=set_size, is_rescaled=is_rescaled)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        plain = Dataset(*(getattr(self, field.name) for field in fields(Dataset)))
-        return Stack.of, (plain, self.set_size)
+        return Stack.of, (Dataset(**_parts(self)), self.set_size, self.is_rescaled)
 
 
 class SeparateFits(Learner):
