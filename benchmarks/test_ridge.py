@@ -159,6 +159,7 @@ def their_model(name, X):
     [
         ("Ridge", (1000, 50, "", 4000)),
         ("Ridge", (300, 5000, "")),
+        ("Ridge", (2000, 1500, "")),
         ("Ridge", (100_000, 20_000, "CSR")),
         ("LinearRegression", (20_000, 100, "one-hot")),
         ("LinearRegression", (1000, 1000, "")),

@@ -14,6 +14,8 @@ import biasvar as bv
 from biasvar.kernels.arrays import frozen
 from biasvar.kernels.ridge.leave_one_out import leave_one_out
 from biasvar.kernels.ridge.problem import RidgeProblem
+from biasvar.kernels.ridge.public import ridge_leverages
+from biasvar.kernels.threads import thread_limit
 from tests.oracles import ridge as oracle
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
@@ -255,6 +257,25 @@ def test_a_sparse_table_that_converges_slowly_is_solved_directly():
     assert_allclose(bv.LinearRegression().fit(X, y).coef_, dense.coef_, rtol=1e-7)
 
 
+@pytest.mark.parametrize("shape", [(700, 512), (900, 641), (530, 700)])
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+def test_a_system_that_is_factorised_in_tiles(shape, alpha):
+    X, y = draw(*shape)
+    X[:, 300], X[300] = X[:, 0], X[0]  # With no penalty, a later tile is singular.
+    theirs = linear_model.Ridge(solver="svd") if alpha else linear_model.LinearRegression()
+    found = bv.Ridge(alpha).fit(X, y).coef_
+    assert_allclose(found, theirs.fit(X, y).coef_, atol=1e-9)
+    with thread_limit(1):
+        assert (bv.Ridge(alpha).fit(X, y).coef_ == found).all()
+
+
+def test_long_sparse_rows_iterate_to_the_dense_answer(monkeypatch):
+    X, y = sparse.random_array((700, 3000), density=0.02, rng=0, format="csr"), draw(700, 1)[1]
+    expected = linear_model.Ridge().fit(X.toarray(), y)
+    monkeypatch.setattr("biasvar.kernels.ridge.problem.inner_products", None)
+    assert_allclose(bv.Ridge().fit(X, y).coef_, expected.coef_, atol=1e-9)
+
+
 def test_frames_must_keep_their_column_names():
     X, y = draw(20, 3)
     frame = pd.DataFrame(X, columns=list("abc"))
@@ -344,6 +365,27 @@ def test_leverages_lie_in_the_unit_interval_and_sum_to_the_rank(n, p, rank, seed
         assert h.min() >= 0 and h.max() <= 1
         assert h.sum() == pytest.approx(np.linalg.matrix_rank(design))
         assert_allclose(h, np.diag(design @ np.linalg.pinv(design, 1e-12)), atol=1e-9)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 2.0])
+@pytest.mark.parametrize("last", [None, 0.1])
+def test_leverages_of_a_small_table(alpha, last):
+    X = draw(12, 3)[0] + 100
+    X[:, 2] = last or X[:, 2]
+    hat = oracle.ridge(X, np.eye(12), alpha)(X)
+    assert_allclose(bv.leverage(X, alpha=alpha), np.diag(hat), atol=1e-11)
+
+
+def test_leverage_refuses_bad_values():
+    X = draw(12, 3)[0]
+    for column in (1e-170 * X[:, 1], 1e-170 * (-1.0) ** np.arange(12)):
+        with pytest.raises(ValueError, match="Column 3 of X is so small"):
+            bv.leverage(np.column_stack([X, column]))
+    with pytest.raises(ValueError, match="underflow"):
+        ridge_leverages(frozen(X * [1, 1e-170, 1]), 0.0, None)
+    X[4, 1] = np.nan
+    with pytest.raises(ValueError, match="X contains NaN at row 4, column 1"):
+        bv.leverage(X, alpha=1.0)
 
 
 def test_penalised_leverage_is_a_rows_pull_on_its_own_fit():

@@ -15,7 +15,6 @@ from biasvar.kernels.lasso.coordinate import AMBIGUOUS, EXACT, UNFINISHED
 from biasvar.kernels.lasso.paths import Path, PathFits, fit_from_moments
 from biasvar.kernels.lasso.wide_paths import WideData, fit_from_columns
 from biasvar.kernels.offsets import remove_offsets
-from biasvar.kernels.ridge.cholesky import is_constant
 from biasvar.kernels.rows import RowSets, select_sets
 from biasvar.kernels.scatter import Moments
 
@@ -91,7 +90,7 @@ def fit_penalties(
 def moment_solver(moments: Moments, scales: Floats) -> Solve:
     """Return the solver for sets with these moments of (x, y). `scales` may be one row for all."""
     p = scales.shape[1]
-    scales = np.where(is_constant(moments)[:, :p], 0.0, scales)
+    scales = np.where(moments.is_constant[:, :p], 0.0, scales)
 
     def solve(chosen: Ints | slice, path: Path, out: PathFits) -> None:
         inputs = (frozen(part[chosen]) for part in (moments.scatter, moments.weight, scales))

@@ -19,7 +19,12 @@ from biasvar.engine.lasso_fits import (
 )
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
 from biasvar.engine.magnitudes import check_squares
-from biasvar.engine.moments_route import LinearFits, MomentsLearner, predict_fits, standard_scales
+from biasvar.engine.moments_route import (
+    LinearFits,
+    MomentsLearner,
+    standard_scales,
+    summed_errors,
+)
 from biasvar.engine.plans import Plan
 from biasvar.engine.split_moments import moments_of_sets, training_and_test_moments
 from biasvar.engine.splits import Splits
@@ -73,13 +78,6 @@ class LassoLearner(Learner):
     @property
     def _shape(self) -> tuple[int, int]:
         return self.data.targets.shape[1], self.data.matrix.shape[1]
-
-    def _mean_errors(self, test: RowSets, predictions: Floats) -> Floats:
-        """Turn penalties × test rows into splits × penalties."""
-        rows, starts = flat_rows(test), test.offsets[:-1]
-        weights = self.data.row_weights[rows]
-        squares = np.where(weights, weights * (predictions - self.data.targets[rows, 0]) ** 2, 0.0)
-        return (np.add.reduceat(squares, starts, axis=1) / np.add.reduceat(weights, starts)).T
 
     @np.errstate(all="ignore")
     def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
@@ -149,10 +147,9 @@ class TallLassoLearner(LassoLearner, MomentsLearner):
         paths = self._paths(train, np.ones((1, p)), None, False)
         solved = np.ones(paths.gaps.shape[:2], bool)
         fits = LinearFits(train.mean[:, :p], paths.coefs, train.mean[:, None, p:], solved)
-        errors = self._errors(fits, test)[..., 0] / test.weight[:, None]
-        if np.isnan(errors).any():  # Moments cancel too many digits of a nearly perfect fit.
-            errors = self._mean_errors(batch.test, predict_fits(self.data, batch, fits)[..., 0])
-        return errors, bool((paths.endings != UNFINISHED).all())
+        errors = self._errors(fits, test)
+        self._mend_errors(errors, fits, batch.test)
+        return errors[..., 0] / test.weight[:, None], bool((paths.endings != UNFINISHED).all())
 
     @single_blas_thread
     @np.errstate(all="ignore")
@@ -239,9 +236,10 @@ class WideLassoLearner(LassoLearner):
             extra = [] if errors else [np.arange(self.data.n_rows)]
             fits = self._paths(stack_sets(sets + extra), None, False)
             wholes += [fits.take([-1])] * len(extra)
-            errors.append(
-                self._mean_errors(batch.test, self._predictions(batch.test, fits)[..., 0])
-            )
+            test = batch.test
+            sums = summed_errors(self.data, test, self._predictions(test, fits))[..., 0]
+            totals = np.add.reduceat(self.data.row_weights[flat_rows(test)], test.offsets[:-1])
+            errors.append(sums / totals[:, None])
             is_finished &= bool((fits.endings != UNFINISHED).all())
         return Search(self.alphas, np.concatenate(errors), is_finished, self._unshifted(wholes[0]))
 

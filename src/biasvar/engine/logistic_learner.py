@@ -10,7 +10,6 @@ from biasvar.engine.approximate import logistic_left_out
 from biasvar.engine.class_scores import class_responses
 from biasvar.engine.learner import Answers, Learner, Response, unanswered
 from biasvar.engine.logistic_fits import LogisticSolver, Training
-from biasvar.engine.split_moments import partition
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.logistic.search import AMBIGUOUS, CONVERGED
@@ -93,7 +92,7 @@ class LogisticLearner(Learner):
         # The full fit is a good start for sets that hold most rows, and must be worth its cost.
         is_near = self._may_warm and n_rows >= 0.6 * splits.n_rows
         is_near &= count > 2 or bool(self._full_fits)
-        parts = None if solver.settings.class_weights is None else partition(splits)
+        parts = None if solver.settings.class_weights is None else splits.partition()
         # The full fit need be no closer to its minimum than the splits' minima are.
         missing = max(splits.n_rows - n_rows, 1.0)
         rough_tol = min(math.sqrt(solver.size * missing) / splits.n_rows, _MAX_ROUGH_TOL)

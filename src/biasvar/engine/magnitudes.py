@@ -1,4 +1,4 @@
-"""The check that solvers which square X's values need."""
+"""The checks that solvers which square X's values need."""
 
 from typing import Any
 
@@ -8,6 +8,14 @@ from scipy import sparse
 from biasvar.engine.dataset import Dataset
 from biasvar.inputs import check_finite
 from biasvar.kernels.threads import single_blas_thread
+
+OVERFLOW_MESSAGE = "X or y holds values so large that their squares overflow."
+
+
+def check_unread_rows(data: Dataset) -> None:
+    """A solver's own pass finds values that are not finite, but it skips rows of weight 0."""
+    if data.weights is not None and not data.weights.all():
+        check_finite("X", data.matrix)
 
 
 def _squares_are_finite(X: Any) -> bool:
@@ -23,4 +31,4 @@ def check_squares(data: Dataset) -> None:
         check_finite("X", data.matrix)
         rows = np.flatnonzero(data.row_weights)
         if not (_squares_are_finite(data.matrix[rows]) and _squares_are_finite(data.targets[rows])):
-            raise ValueError("X or y holds values so large that their squares overflow.")
+            raise ValueError(OVERFLOW_MESSAGE)

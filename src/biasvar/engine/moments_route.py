@@ -9,6 +9,7 @@ import numpy as np
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Response, Scaling, SquaredErrors
+from biasvar.engine.magnitudes import check_unread_rows
 from biasvar.engine.split_moments import training_and_test_moments, training_moments
 from biasvar.engine.splits import Splits
 from biasvar.inputs import check_finite, check_fits
@@ -58,6 +59,14 @@ def predict_fits(data: Dataset, splits: Splits, fits: LinearFits) -> Floats:
     return values.reshape(n_models, k, -1).swapaxes(1, 2)
 
 
+def summed_errors(data: Dataset, sets: RowSets, predictions: Floats) -> Floats:
+    """Turn models × rows × targets into Σ w (y - prediction)², as sets × models × targets."""
+    rows = flat_rows(sets)
+    weights = data.row_weights[rows, None]
+    squares = np.where(weights, weights * (predictions - data.targets[rows]) ** 2, 0.0)
+    return np.add.reduceat(squares, sets.offsets[:-1], axis=1).swapaxes(0, 1)
+
+
 def standard_scales(moments: Moments, n_columns: int) -> Floats:
     """Return `StandardScaler`'s divisors for each set. A constant column is not scaled up."""
     return scaler_divisors(moments.weight[:, None], moments.mean, moments.variance)[:, :n_columns]
@@ -93,8 +102,7 @@ class MomentsLearner(Learner):
         width = self.n_columns + data.targets.shape[1]
         self._batch = min(max(_BATCH_VALUES // width**2, _MIN_BATCH), _MAX_BATCH)
         check_moments_fit(width, 3 * self._batch)
-        if data.weights is not None and not data.weights.all():
-            check_finite("X", data.matrix)  # The kernels never read these rows.
+        check_unread_rows(data)
 
     @abstractmethod
     def solve(self, moments: Moments, scales: Floats) -> tuple[Floats, Bools]:
@@ -150,24 +158,25 @@ class MomentsLearner(Learner):
         errors[errors < _MIN_ERROR_SHARE * terms] = np.nan
         return errors.reshape(count, n_models, k)
 
-    def _mend_errors(self, errors: Floats, fits: LinearFits, sets: RowSets) -> None:
-        """Replace NaN by the errors of real predictions, unless those would be too many."""
+    def _mend_errors(
+        self, errors: Floats, fits: LinearFits, sets: RowSets, most_values: float = math.inf
+    ) -> None:
+        """Replace NaN by the errors of real predictions, unless those would be too many values."""
         data, doubtful = self.data, np.flatnonzero(np.isnan(errors).any(axis=(1, 2)))
         sets = select_sets(sets, doubtful)
-        if sets.offsets[-1] * errors[0].size <= _BATCH_VALUES:
-            rows, fits = flat_rows(sets), LinearFits._make(part[doubtful] for part in fits)
-            squares = (
-                predict_fits(data, Splits(data.n_rows, sets), fits) - data.targets[rows]
-            ) ** 2
-            squares *= data.row_weights[rows, None]
-            errors[doubtful] = np.add.reduceat(squares, sets.offsets[:-1], axis=1).swapaxes(0, 1)
+        if len(doubtful) and sets.offsets[-1] * errors[0].size <= most_values:
+            fits = LinearFits._make(part[doubtful] for part in fits)
+            predictions = predict_fits(data, Splits(data.n_rows, sets), fits)
+            errors[doubtful] = summed_errors(data, sets, predictions)
 
     def _side(
         self, fits: LinearFits, moments: Moments, splits: Splits, is_train: bool
     ) -> SquaredErrors | None:
         errors = self._errors(fits, moments)
         if math.isnan(errors.max()):
-            self._mend_errors(errors, fits, splits.train if is_train else splits.test)
+            self._mend_errors(
+                errors, fits, splits.train if is_train else splits.test, _BATCH_VALUES
+            )
             if math.isnan(errors.max()):
                 return None
         run = len(splits) // len(moments.weight)

@@ -4,7 +4,6 @@ import functools
 import numbers
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,13 @@ from scipy import sparse
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Response, Scaling, SquaredErrors, unanswered
-from biasvar.engine.ridge_tall import MAX_LEFT_OUT_VALUES, TallRidgeLearner, training_weights
+from biasvar.engine.ridge_problem import check_remote_shape
+from biasvar.engine.ridge_shared import MAX_LEFT_OUT_VALUES, training_weights
+from biasvar.engine.ridge_tall import TallRidgeLearner
 from biasvar.engine.ridge_wide import SparseRidgeLearner, WideRidgeLearner
 from biasvar.engine.splits import Splits
-from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
+from biasvar.engine.target_blocks import TargetBlocks
+from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION
 from biasvar.kernels.ridge.iterative import affordable_steps, has_tiny_values
 from biasvar.kernels.table import RemoteTable
@@ -32,7 +34,9 @@ _FEW_COLUMNS = 200
 class _SquareLearner(TallRidgeLearner):
     """Hands the splits that train on no more rows than columns to a learner for wide tables."""
 
-    wide: WideRidgeLearner
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._wide = WideRidgeLearner(*arguments)
 
     def _is_short(self, splits: Splits) -> Bools:
         if splits.listed_train or self.data.weights is not None:
@@ -42,44 +46,13 @@ class _SquareLearner(TallRidgeLearner):
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         is_short = self._is_short(splits)
         answers = unanswered(self.n_models, self.data, splits, ["predict"])
-        for is_own, predict in ((is_short, self.wide.predict), (~is_short, super().predict)):
+        for is_own, predict in ((is_short, self._wide.predict), (~is_short, super().predict)):
             if len(own := np.flatnonzero(is_own)):
                 answers.put(splits, own, predict(splits.select(own), responses, seeds[own]))
         return answers
 
     def squared_errors(self, splits: Splits, with_train: bool) -> list[SquaredErrors] | None:
         return None if self._is_short(splits).any() else super().squared_errors(splits, with_train)
-
-
-class _BlockLearner(Learner):
-    """Joins one learner for each block of targets, as moments grow with their number squared."""
-
-    route = "moments"
-    lists_training_rows = False
-
-    def __init__(self, learners: list[Learner], n_values: int) -> None:
-        self._learners, self._n_values = learners, n_values
-
-    @staticmethod
-    def _joined(parts: list[Answers]) -> Answers:
-        values = np.concatenate([part.predictions["predict"] for part in parts], axis=2)
-        return Answers({"predict": values}, np.all([part.solved for part in parts], axis=0))
-
-    def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
-        return self._joined([each.predict(splits, responses, seeds) for each in self._learners])
-
-    def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
-        if self._n_values > MAX_LEFT_OUT_VALUES:
-            return None
-        parts = [each.leave_one_out(responses, approximate) for each in self._learners]
-        return None if None in parts else self._joined(list(filter(None, parts)))
-
-
-def check_remote_shape(data: Dataset) -> None:
-    if isinstance(data.matrix, RemoteTable) and data.matrix.n_columns > data.n_rows:
-        raise ValueError(
-            "A Dask array must have at least as many rows as columns. Compute it first."
-        )
 
 
 def _is_penalty(alpha: Any) -> bool:
@@ -102,16 +75,16 @@ def _direct_learner(
     if p > n and not prefers_moments:
         return WideRidgeLearner(data, alphas, fit_intercept, scaling, cutoff) if has_dual else None
     if k > (step := max(2 * p, _MIN_BLOCK_TARGETS)):
-        blocks = (frozen(data.targets[:, start : start + step]) for start in range(0, k, step))
-        parts = (replace(data, X=data.matrix, y=y, targets=y) for y in blocks)
-        learners = (_direct_learner(part, alphas, fit_intercept, scaling, cutoff) for part in parts)
-        return _BlockLearner(list(filter(None, learners)), data.targets.size * len(alphas))
+        return TargetBlocks(
+            data,
+            step,
+            lambda part: _direct_learner(part, alphas, fit_intercept, scaling, cutoff),
+            leaves_out=data.targets.size * len(alphas) <= MAX_LEFT_OUT_VALUES,
+        )
     is_square = n <= p * (_SQUARE_FOR_RIDGE if alphas.all() else _SQUARE_FOR_LEAST_SQUARES)
     if prefers_moments or not (is_square and has_dual) or (alphas.all() and p < _FEW_COLUMNS):
         return TallRidgeLearner(data, alphas, fit_intercept, scaling, cutoff)
-    learner = _SquareLearner(data, alphas, fit_intercept, scaling, cutoff)
-    learner.wide = WideRidgeLearner(data, alphas, fit_intercept, scaling, cutoff)
-    return learner
+    return _SquareLearner(data, alphas, fit_intercept, scaling, cutoff)
 
 
 def ridge_learner(

@@ -9,22 +9,14 @@ from biasvar._lazy import cached_property
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Response, Scaling
 from biasvar.engine.moments_route import LinearFits, MomentsLearner, standard_scales
+from biasvar.engine.ridge_shared import centring_noise, left_out_answers, training_weights
 from biasvar.engine.splits import Splits
-from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Bools, Floats, Ints
-from biasvar.kernels.offsets import MAX_OFFSET
-from biasvar.kernels.ridge.cholesky import (
-    MAX_CONDITION,
-    ROUNDING,
-    is_constant,
-    null_rows,
-    solve_ridge,
-)
+from biasvar.kernels.ridge.cholesky import MAX_CONDITION, null_rows, solve_ridge
 from biasvar.kernels.ridge.compensated import product_of
-from biasvar.kernels.ridge.leave_one_out import leave_one_out
 from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
 from biasvar.kernels.ridge.reweighted import Reweighted
-from biasvar.kernels.rows import flat_rows, set_sizes
+from biasvar.kernels.rows import set_sizes
 from biasvar.kernels.scaler import scaler_divisors
 from biasvar.kernels.scatter import Moments, quadratic_forms
 from biasvar.kernels.table import RemoteTable, as_table
@@ -38,44 +30,6 @@ _ITERATED_COLUMNS, _ITERATED_ROWS_PER_COLUMN, _ITERATED_SPLITS = 100, 20, 16
 # X's condition number, from where better coordinates help to where a split's real fit might drop
 # a column as dependent.
 _STRAIGHTENED_CONDITIONS = 3e2, 1e10
-# Leave-one-out answers are held whole up to this many values.
-MAX_LEFT_OUT_VALUES = 2**28
-
-
-def training_weights(data: Dataset, splits: Splits) -> Floats:
-    """Return splits × rows: each row's weight, times how often the split trains on it."""
-    sets = splits.listed_train or splits.test
-    cells = np.repeat(np.arange(len(splits)) * data.n_rows, set_sizes(sets)) + flat_rows(sets)
-    counts = np.bincount(cells, minlength=len(splits) * data.n_rows).reshape(len(splits), -1)
-    return (counts if splits.listed_train else counts == 0) * data.row_weights
-
-
-def centring_noise(
-    totals: Floats, means: Floats, variances: Floats, alphas: Floats, cutoff: float | None
-) -> Floats:
-    """Return sets × fits: the mean that a scaler's rounding leaves, in ε times the column's spread.
-
-    A model with no intercept fits y's level with that remainder, which no route can reproduce. The
-    result is infinite where the remainder could pass for a column of its own.
-    """
-    is_flat = variances <= (ROUNDING * means) ** 2
-    ratios = np.where(is_flat, 0.0, np.abs(means) / np.sqrt(variances)).max(axis=1, keepdims=True)
-    # Only a penalty, or a cutoff, holds back the coefficient of what is left of a constant.
-    pulls = totals[:, None] * np.abs(means * is_flat).max(axis=1, keepdims=True)
-    is_loose = (pulls > 0) & ((alphas > 0) | (cutoff is None))
-    noise = 1.0 + ratios + np.where(is_loose, pulls / alphas, 0.0)
-    return np.where(ratios > MAX_OFFSET, np.inf, noise)
-
-
-def left_out_answers(problem: RidgeProblem, alphas: Floats) -> Answers | None:
-    if problem.y.size * len(alphas) > MAX_LEFT_OUT_VALUES:
-        return None
-    try:
-        _, predictions, solved = leave_one_out(problem, alphas, keep=True)
-    except NotFiniteError:
-        check_finite("X", problem.X)
-        return None
-    return Answers({"predict": predictions.swapaxes(1, 2)}, np.tile(solved, (len(alphas), 1)))
 
 
 class _StraightLearner(MomentsLearner):
@@ -149,14 +103,14 @@ class TallRidgeLearner(MomentsLearner):
     def _clears_cutoff(self, moments: Moments, scales: Floats, conditions: Floats) -> Bools:
         """Return where a bound on the singular values shows that none would be dropped."""
         variances = moments.variance[:, : self.n_columns] / scales**2
-        varies = ~is_constant(moments)[:, : self.n_columns]
+        varies = ~moments.is_constant[:, : self.n_columns]
         least = variances.min(axis=1, where=varies, initial=np.inf)
         # The condition number is an estimate, hence the margin.
         floor = 10 * (self.cutoff or 0.0) ** 2 * variances.sum(axis=1)
         return least[:, None] / conditions >= floor[:, None]
 
     def _penalties(self, moments: Moments, scales: Floats) -> Floats:
-        constant = is_constant(moments)[:, None, : self.n_columns]
+        constant = moments.is_constant[:, None, : self.n_columns]
         return np.where(constant, np.inf, self.alphas[:, None] * scales[:, None] ** 2)
 
     def _whole_table(self) -> tuple[Moments, Floats]:

@@ -7,8 +7,9 @@ import numpy as np
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
+from biasvar.engine.magnitudes import check_unread_rows
 from biasvar.engine.moments_route import check_moments_fit
-from biasvar.engine.ridge_tall import centring_noise, left_out_answers, training_weights
+from biasvar.engine.ridge_shared import centring_noise, left_out_answers, training_weights
 from biasvar.engine.splits import Splits
 from biasvar.inputs import check_finite
 from biasvar.kernels.arrays import Bools, Floats, Ints
@@ -70,8 +71,10 @@ class WideRidgeLearner(_WeightsLearner):
         check_moments_fit(n, 6 if scaling is None else 3 * _MIN_BATCH)
         own_products = 0 if scaling is None else 3 * n * n + data.matrix.shape[1]
         super().__init__(data, alphas, fit_intercept, n * k * len(alphas) + own_products)
-        if scaling or (data.weights is not None and not data.weights.all()):
+        if scaling:
             check_finite("X", data.matrix)
+        else:
+            check_unread_rows(data)
         self.scaling, self.cutoff = scaling, cutoff
         self._problem = RidgeProblem(data.matrix, data.targets, data.weights, fit_intercept)
         self._is_centred = fit_intercept or bool(scaling and scaling.centre)

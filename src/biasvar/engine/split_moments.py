@@ -8,7 +8,7 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.atoms import find_atoms
-from biasvar.kernels.rows import RowSets, flat_rows, row_sets, select_sets
+from biasvar.kernels.rows import RowSets, row_sets, select_sets
 from biasvar.kernels.scatter import Moments, cut_moments, empty_moments, merge_moments
 from biasvar.kernels.table import NO_WEIGHTS, as_table
 
@@ -59,24 +59,6 @@ def moments_of_sets(data: Dataset, sets: RowSets) -> Moments:
     return parts if is_one_to_one else merge_moments(parts, counts)
 
 
-def partition(splits: Splits) -> RowSets | None:
-    """Return disjoint test sets and then any untested rows, if each split trains on the others."""
-    if splits.is_partition:
-        return splits.test
-    if splits.listed_train:
-        return None
-    untested = np.ones(splits.n_rows, bool)
-    tested = flat_rows(splits.test)
-    untested[tested] = False
-    n_untested = np.count_nonzero(untested)
-    if len(tested) + n_untested > splits.n_rows:
-        return None
-    if n_untested == 0:
-        return splits.test
-    bounds = np.append(splits.test.offsets, splits.n_rows)
-    return row_sets(np.append(tested, np.flatnonzero(untested)), bounds[:-1], bounds[1:])
-
-
 def _all_but_own(pieces: Moments, owners: Ints, count: int) -> Moments:
     """Return, for each of the first `count` owners, the moments of everyone else's pieces."""
     if count <= _FEW_SETS:
@@ -93,7 +75,7 @@ def _all_but_own(pieces: Moments, owners: Ints, count: int) -> Moments:
 
 def training_moments(data: Dataset, splits: Splits) -> Moments:
     """Return the moments of each split's training rows, into which no test row has entered."""
-    parts = partition(splits)
+    parts = splits.partition()
     if parts is None:
         return moments_of_sets(data, splits.train)
     return _all_but_own(*_pieces(data, parts), len(splits))
@@ -110,7 +92,7 @@ def training_and_test_moments(data: Dataset, splits: Splits) -> tuple[Moments, M
 
     If equal runs of splits store one test set each, as a learning curve's do, it is returned once.
     """
-    count, parts = len(splits), partition(splits)
+    count, parts = len(splits), splits.partition()
     if parts is not None:
         pieces, owners = _pieces(data, parts)
         train = _all_but_own(pieces, owners, count)

@@ -55,6 +55,23 @@ class Splits:
         outside[self.test_rows(index)] = False
         return np.flatnonzero(outside)
 
+    def partition(self) -> RowSets | None:
+        """Return disjoint test sets, then any untested rows, if each split trains on the rest."""
+        if self.is_partition:
+            return self.test
+        if self.listed_train:
+            return None
+        untested = np.ones(self.n_rows, bool)
+        tested = flat_rows(self.test)
+        untested[tested] = False
+        n_untested = np.count_nonzero(untested)
+        if len(tested) + n_untested > self.n_rows:
+            return None
+        if n_untested == 0:
+            return self.test
+        bounds = np.append(self.test.offsets, self.n_rows)
+        return row_sets(np.append(tested, np.flatnonzero(untested)), bounds[:-1], bounds[1:])
+
     def select(self, chosen: slice | Ints) -> "Splits":
         train = select_sets(self.listed_train, chosen) if self.listed_train else None
         return Splits(self.n_rows, select_sets(self.test, chosen), train)

@@ -15,7 +15,7 @@ from biasvar.engine.lasso_learner import lasso_learner
 from biasvar.engine.lasso_targets import learner_for_targets
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.splitters import from_splitter
-from biasvar.estimators.linear import LinearRegressor
+from biasvar.estimators.linear import LinearRegressor, listed_penalties
 from biasvar.inputs import check_choice, check_number
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.lasso.coordinate import UNFINISHED
@@ -214,12 +214,7 @@ class LassoCV(_CoordinateDescent):
         if isinstance(self.alphas, numbers.Number):
             check_number("alphas, as a count,", self.alphas, at_least=1, whole=True)
             return None
-        listed = np.ravel(self.alphas).tolist()
-        if not listed:
-            raise ValueError("alphas is empty.")
-        for alpha in listed:
-            check_number("Each of alphas", alpha, at_least=0)
-        return np.array(sorted(listed, reverse=True), np.float64)
+        return -np.sort(-listed_penalties("alphas", np.ravel(self.alphas)))
 
     def _grid(self, products: Floats) -> Floats:
         top = float((products if self.positive else np.abs(products)).max())

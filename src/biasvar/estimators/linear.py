@@ -7,12 +7,22 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from biasvar.estimators.base import Estimator
-from biasvar.inputs import check_finite
+from biasvar.inputs import check_finite, check_number
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.linear import predict_sets
 from biasvar.kernels.predictions import LABELS, SCORES, predict_rows
 from biasvar.kernels.rows import row_sets
 from biasvar.kernels.table import RemoteTable
+
+
+def listed_penalties(name: str, values: Any) -> Floats:
+    """Return one penalty or several as a checked vector."""
+    values = np.atleast_1d(values).tolist()
+    if not values:
+        raise ValueError(f"{name} is empty.")
+    for value in values:
+        check_number(name, value, at_least=0)
+    return np.array(values, float)
 
 
 class LinearModel(Estimator):

@@ -1,8 +1,7 @@
 """Least squares and ridge regression."""
 
-import contextlib
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,50 +11,18 @@ from sklearn.metrics import get_scorer
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
-from biasvar.engine.moments_route import check_moments_fit
 from biasvar.engine.plans import leave_out_each
 from biasvar.engine.resampling import Resampler
-from biasvar.engine.ridge_learner import check_remote_shape, ridge_learner
-from biasvar.estimators.linear import LinearRegressor
+from biasvar.engine.ridge_learner import ridge_learner
+from biasvar.engine.ridge_problem import ridge_problem
+from biasvar.estimators.linear import LinearRegressor, listed_penalties
 from biasvar.estimators.search import GridSearchCV
-from biasvar.inputs import check_choice, check_finite, check_number
 from biasvar.kernels.arrays import Floats, frozen
-from biasvar.kernels.ridge.iterative import is_too_large
 from biasvar.kernels.ridge.leave_one_out import leave_one_out
-from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
+from biasvar.kernels.ridge.problem import RidgeProblem
 from biasvar.kernels.rows import flat_rows
-from biasvar.kernels.threads import single_blas_thread
 
 _NOT_CONVERGED = "The sparse solver did not converge. Scale the columns or raise alpha."
-
-
-@contextlib.contextmanager
-def ridge_problem(data: Dataset, fit_intercept: bool, *, direct: bool) -> Iterator[RidgeProblem]:
-    """Yield the problem, whose own pass over X stands in for the check that X is finite.
-
-    `direct` says that it will be factorised even if it is large and sparse.
-    """
-    check_choice("fit_intercept", fit_intercept, (True, False))
-    check_remote_shape(data)
-    if direct or not is_too_large(data.matrix):
-        check_moments_fit(min(data.matrix.shape), 6)
-    if data.weights is not None and not data.weights.all():
-        check_finite("X", data.matrix)
-    try:
-        with np.errstate(all="ignore"), single_blas_thread:
-            yield RidgeProblem(data.matrix, data.targets, data.weights, bool(fit_intercept))
-    except NotFiniteError:
-        check_finite("X", data.matrix)
-        raise ValueError("X or y holds values so large that their squares overflow.") from None
-
-
-def _penalties(name: str, values: Any) -> Floats:
-    values = np.atleast_1d(values).tolist()
-    if not values:
-        raise ValueError(f"{name} is empty.")
-    for value in values:
-        check_number(name, value, at_least=0)
-    return np.array(values, float)
 
 
 class _LeastSquares(LinearRegressor):
@@ -125,7 +92,7 @@ class Ridge(_FixedPenalty):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one or more targets. A whole-number weight equals repeating its row."""
-        alphas = _penalties("alpha", self.alpha)
+        alphas = listed_penalties("alpha", self.alpha)
         data = self._dataset(X, y, sample_weight, finite=False)
         with ridge_problem(data, self.fit_intercept, direct=False) as problem:
             self._solve(problem, alphas, is_vector=data.y.ndim == 1)
@@ -167,7 +134,7 @@ class RidgeCV(_LeastSquares):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Choose the penalty, then fit on all rows."""
-        alphas = _penalties("alphas", self.alphas)
+        alphas = listed_penalties("alphas", self.alphas)
         data = self._dataset(X, y, sample_weight, finite=self.cv is not None)
         with ridge_problem(data, self.fit_intercept, direct=self.cv is None) as problem:
             if self.cv is None:

@@ -11,7 +11,6 @@ from biasvar.kernels.lanes import window
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.rows import RowSets, rows_of
 from biasvar.kernels.scaler import scaler_divisors
-from biasvar.kernels.vectors import add_row
 
 
 class ColumnScaler(NamedTuple):
@@ -30,34 +29,50 @@ def scale_row(scaler: ColumnScaler, values: Floats, columns: Any, start: int, ou
 
 
 @helper
-def _measure_set(
-    index: int, X: Design, sets: RowSets, weights: Floats, centres: Floats, factors: Floats
-) -> None:
-    rows: Ints = rows_of(sets, index)
-    means, squares, stored = np.zeros(X.width), np.zeros(X.width), np.zeros(X.width)
+def column_moments(X: Design, rows: Ints, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return each column's mean and variance over these rows, and the weight of unstored zeros.
+
+    `weights` is empty if there are none. NaN in a dense column is passed over.
+    """
+    means, squares, seen = np.zeros(X.width), np.zeros(X.width), np.zeros(X.width)
     total, is_dense = 0.0, X.columns is None
     for row in rows:
         weight = weights[row] if len(weights) else 1.0
         total += weight
         start, stop = row_span(X.starts, X.width, row)
-        add_row(window(X.values, start, stop), X.columns, start, weight, means)
-        for place in range(0 if is_dense else stop - start):
-            stored[column_at(X.columns, start, place)] += weight
+        values = window(X.values, start, stop if weight else start)
+        for place in range(len(values)):
+            column, is_known = column_at(X.columns, start, place), not np.isnan(values[place])
+            means[column] += weight * values[place] if is_known else 0.0
+            seen[column] += weight if is_known else 0.0
     for column in range(X.width):
-        means[column] /= total
+        means[column] /= seen[column] if is_dense else total
     for row in rows:
         weight = weights[row] if len(weights) else 1.0
         start, stop = row_span(X.starts, X.width, row)
-        values = window(X.values, start, stop)
+        values = window(X.values, start, stop if weight else start)
         for place in range(len(values)):
             column = column_at(X.columns, start, place)
-            squares[column] += weight * (values[place] - means[column]) ** 2
+            square = weight * (values[place] - means[column]) ** 2
+            squares[column] += 0.0 if np.isnan(values[place]) else square
+    unstored = np.zeros(X.width)
     for column in range(X.width):
-        mean, unstored = means[column], 0.0 if is_dense else total - stored[column]
-        variance = (squares[column] + unstored * mean * mean) / total
+        unstored[column] = 0.0 if is_dense else total - seen[column]
+        squares[column] += unstored[column] * means[column] * means[column]
+        squares[column] /= seen[column] if is_dense else total
+    return means, squares, unstored
+
+
+@helper
+def _measure_set(
+    index: int, X: Design, sets: RowSets, weights: Floats, centres: Floats, factors: Floats
+) -> None:
+    rows = rows_of(sets, index)
+    means, variances, unstored = column_moments(X, rows, weights)
+    for j in range(X.width):
         # Centring a column with unstored zeros would make every row dense.
-        centres[index, column] = mean if unstored <= 0.0 else 0.0
-        factors[index, column] = 1.0 / scaler_divisors(float(len(rows)), mean, variance)
+        centres[index, j] = means[j] if unstored[j] <= 0.0 else 0.0
+        factors[index, j] = 1.0 / scaler_divisors(float(len(rows)), means[j], variances[j])
 
 
 @kernel

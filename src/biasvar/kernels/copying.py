@@ -7,7 +7,8 @@ import numpy as np
 from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.parallel import SOLO, Team, for_each
-from biasvar.kernels.table import Table, dense_table, pack_rows
+from biasvar.kernels.ranges import pack_range
+from biasvar.kernels.table import Table, dense_table
 from biasvar.kernels.threads import run
 
 _BLOCK_ROWS = 128
@@ -18,13 +19,10 @@ _MIN_VALUES = 50_000
 
 @helper
 def _copy_part(task: int, n_tasks: int, X: Table, out: Floats) -> None:
-    rows, no_shift = np.empty(_BLOCK_ROWS, np.int64), np.zeros(X.n_columns)
+    no_shift = np.zeros(X.n_columns)
     last = (task + 1) * X.n_rows // n_tasks
     for first in range(task * X.n_rows // n_tasks, last, _BLOCK_ROWS):
-        count = min(_BLOCK_ROWS, last - first)
-        for i in range(count):
-            rows[i] = first + i
-        pack_rows(X, rows[:count], no_shift, out[first:])
+        pack_range(X, first, min(_BLOCK_ROWS, last - first), no_shift, out[first:])
 
 
 @kernel

@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from biasvar.kernels.arrays import Floats, frozen
+from biasvar.kernels.column_scales import column_moments
 from biasvar.kernels.compiling import helper, inlined, kernel
+from biasvar.kernels.design import Design
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.streams import draw_bits, stream
 from biasvar.kernels.threads import run
@@ -66,22 +68,8 @@ def _draw_normal(state: np.uint64) -> tuple[np.uint64, float]:
 @helper
 def _deviations(X: Floats) -> Floats:
     """Return each column's SD, passing over NaN."""
-    n, p = X.shape
-    counts, sums, squares = np.zeros(p), np.zeros(p), np.zeros(p)
-    for i in range(n):
-        for j in range(p):
-            is_known = not np.isnan(X[i, j])
-            counts[j] += is_known
-            sums[j] += X[i, j] if is_known else 0.0
-    for j in range(p):
-        counts[j] = max(counts[j], 1.0)
-        sums[j] /= counts[j]
-    for i in range(n):
-        for j in range(p):
-            squares[j] += 0.0 if np.isnan(X[i, j]) else (X[i, j] - sums[j]) ** 2
-    for j in range(p):
-        squares[j] = math.sqrt(squares[j] / counts[j])
-    return squares
+    design = Design(X.reshape(-1), None, None, X.shape[1])
+    return np.sqrt(column_moments(design, np.arange(len(X)), np.empty(0))[1])
 
 
 @helper

@@ -7,7 +7,9 @@ import numpy as np
 
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Ints, frozen
+from biasvar.kernels.column_scales import column_moments
 from biasvar.kernels.compiling import exact_helper, kernel
+from biasvar.kernels.design import Design
 from biasvar.kernels.parallel import Team, for_each
 from biasvar.kernels.rows import RowSets, rows_of
 from biasvar.kernels.scaler import scaler_divisors
@@ -25,20 +27,11 @@ def _scale_set(
 ) -> None:
     rows, count, width = rows_of(sets, index), n_fitted[index], X.shape[1]
     own = out[sets.offsets[index] : sets.offsets[index + 1]]
-    mean, scatter = np.zeros(width), np.zeros(width)
-    for place in range(count):
-        row = np.uint64(rows[place])
-        for column in range(width):
-            mean[column] += X[row, column]
-    for column in range(width):
-        mean[column] /= count
-    for place in range(count):
-        row = np.uint64(rows[place])
-        for column in range(width):
-            scatter[column] += (X[row, column] - mean[column]) ** 2
+    design = Design(X.reshape(-1), None, None, width)
+    mean, variance, _ = column_moments(design, rows[:count], np.empty(0))
     shift, divisor = np.empty(width, np.float32), np.empty(width, np.float32)
     for column in range(width):
-        spread = scaler_divisors(count, mean[column], scatter[column] / count)
+        spread = scaler_divisors(count, mean[column], variance[column])
         shift[column], divisor[column] = mean[column] if centre else 0.0, spread if scale else 1.0
     for place in range(len(rows)):
         row = np.uint64(rows[place])

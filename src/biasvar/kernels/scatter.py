@@ -6,7 +6,7 @@ holds an outlier.
 
 import math
 from functools import singledispatch
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,10 +20,19 @@ from biasvar.kernels.threads import run
 
 _MIN_PIECE_ROWS = 2048
 _FEW_PIECES = 16
+_BROAD, _MIN_HALVED_ROWS = 128, 512
 # Pieces of interleaved sets that hold about this many values find each other's rows in the cache.
 _PIECE_VALUES = 2**16
 _BAND_ROWS = 16
 SMALLEST_VARIANCE = 1e-300
+# A spread below this share of a column's mean is rounding noise.
+ROUNDING = 1e-15
+
+
+@helper
+def is_flat(mean: Any, variance: Any) -> Any:
+    """Return whether a column varies by no more than its rounding. It takes numbers or arrays."""
+    return variance <= (ROUNDING * mean) ** 2
 
 
 class Moments(NamedTuple):
@@ -41,6 +50,10 @@ class Moments(NamedTuple):
     @property
     def variance(self) -> Floats:
         return self.scatter.diagonal(axis1=1, axis2=2) / self.weight[:, None]
+
+    @property
+    def is_constant(self) -> Bools:
+        return is_flat(self.mean, self.variance)
 
     @property
     def has_underflow(self) -> Bools:
@@ -166,6 +179,8 @@ def cut_moments(X: AnyTable, y: Floats, weights: Floats, sets: RowSets) -> tuple
     width, n_rows = X.n_columns + y.shape[1], int(sets.offsets[-1])
     cached = max(32 * width, _PIECE_VALUES // width)
     most = max(_MIN_PIECE_ROWS, 8 * width, min(n_rows // _FEW_PIECES, cached))
+    if len(sets.starts) == 1 and width >= _BROAD and n_rows >= _MIN_HALVED_ROWS:
+        most = min(most, n_rows - 1)  # Halves, or only one thread would have work.
     if n_rows <= most or (sizes := set_sizes(sets)).max() <= most:
         return set_moments(X, y, weights, sets), np.arange(len(sets.starts))
     cuts = np.where(sizes > most, -(-sizes // (2 * most)) * 2, 1)

@@ -8,7 +8,8 @@ from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.native import dot_rows
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.table import BLOCK_ROWS, Table, as_table, pack_rows
+from biasvar.kernels.ranges import pack_range
+from biasvar.kernels.table import BLOCK_ROWS, Table, as_table
 from biasvar.kernels.threads import run
 
 _TASK_ROWS = 8 * BLOCK_ROWS
@@ -32,12 +33,11 @@ def _spread_task(
     n_scores, p, n_images = spreads.shape[1], X.n_columns, images.shape[1]
     rank = (len(maps) - n_images) // n_scores
     block, mapped = np.empty((BLOCK_ROWS, p + 1)), np.empty((BLOCK_ROWS, len(maps)))
-    rows = np.empty(BLOCK_ROWS, np.int64)
     for start in range(task * _TASK_ROWS, min((task + 1) * _TASK_ROWS, X.n_rows), BLOCK_ROWS):
         count = min(BLOCK_ROWS, X.n_rows - start)
         for i in range(count):
-            rows[i], block[i, p] = start + i, 1.0
-        pack_rows(X, rows[:count], centre, block)
+            block[i, p] = 1.0
+        pack_range(X, start, count, centre, block)
         dot_rows(block[:count], maps, 0.0, mapped, len(maps))
         for i in range(count):
             for k in range(n_images):

@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from biasvar.kernels.arrays import Bools, Floats, frozen
+from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.native import fortran
-from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.scatter import Moments
+from biasvar.kernels.parallel import Team, alone, for_each
 from biasvar.kernels.threads import run
 
 # Moments square the condition number. Up to this one, a solution keeps about ten digits.
 MAX_CONDITION = 1e6
 # Below this, a bound on the condition number serves as well as a costlier estimate.
 _HARMLESS_CONDITION = 1e3
-# A spread below this share of a column's mean is rounding noise.
-ROUNDING = 1e-15
+
+# A system of at least this many tiles a side is factorised tile by tile, which threads can share.
+_TILE, _MIN_TILES = 128, 4
 
 NO_NULLS = frozen(np.empty((0, 0, 0, 0)))
 
@@ -54,7 +54,31 @@ def _scale_columns(matrix: Floats, units: Floats) -> None:
 
 
 @helper
-def solve_one(task: int, scatters: Floats, penalties: Floats, nulls: Floats, out: Solved) -> None:
+def _finish_tile(task: int, left: int, A: Floats, info: np.ndarray) -> None:
+    """Find the factor's tile in the columns from `left`, and take it off its diagonal tile."""
+    p, top = A.shape[1], left + (task + 1) * _TILE
+    rows, tile, corner = min(_TILE, p - top), A[top, left:], A[top, top:]
+    fortran("dgemm", ("T", "N", _TILE, rows, left, -1.0, A[left], p, A[top], p, 1.0, tile, p))
+    fortran("dtrsm", ("L", "U", "T", "N", _TILE, rows, 1.0, A[left, left:], p, tile, p))
+    fortran("dsyrk", ("U", "T", rows, _TILE, -1.0, tile, p, 1.0, corner, p))
+    if task == 0:
+        fortran("dpotrf", ("U", rows, corner, p, info))
+
+
+@helper
+def _factorise(team: Team, A: Floats, info: np.ndarray) -> None:
+    """Replace a lower triangle by its Cholesky factor. `info[0]` is 0 if it has one."""
+    p = A.shape[1]
+    first = p if p < _MIN_TILES * _TILE else _TILE
+    fortran("dpotrf", ("U", first, A, p, info))
+    for left in range(0, p - first, _TILE):
+        for_each(team, _finish_tile, 0 if info[0] else (p - left - 1) // _TILE, (left, A, info))
+
+
+@helper
+def solve_one(
+    task: int, team: Team, scatters: Floats, penalties: Floats, nulls: Floats, out: Solved
+) -> None:
     """Solve one fit of one set. Its `out.coefs` hold the right-hand sides on entry."""
     coefs, conditions, whiteners = out
     n_fits, n_targets, p = coefs.shape[1:]
@@ -83,7 +107,7 @@ def solve_one(task: int, scatters: Floats, penalties: Floats, nulls: Floats, out
         norm = max(norm, sums[i]) if sums[i] < math.inf else math.inf
 
     conditions[index, fit] = math.inf
-    fortran("dpotrf", ("U", p, work, p, integers))
+    _factorise(team, work, integers)
     if integers[0] == 0 and norm < math.inf:
         conditions[index, fit] = norm * _inverse_bound(work, p, sums)
         if not conditions[index, fit] <= _HARMLESS_CONDITION:
@@ -105,7 +129,9 @@ def solve_one(task: int, scatters: Floats, penalties: Floats, nulls: Floats, out
 
 @kernel
 def solve_all(team: Team, scatters: Floats, penalties: Floats, nulls: Floats, out: Solved) -> None:
-    for_each(team, solve_one, out.conditions.size, (scatters, penalties, nulls, out))
+    count = out.conditions.size
+    inner = team if count == 1 else alone(team)
+    for_each(team, solve_one, count, (inner, scatters, penalties, nulls, out))
 
 
 def solve_ridge(
@@ -141,8 +167,3 @@ def null_rows(scatters: Floats, penalties: Floats, directions: Floats) -> Floats
     nulls = directions[:, None] / np.sqrt(diagonals + penalties)[:, :, None]
     nulls /= np.sqrt(np.vecdot(nulls, nulls))[..., None]
     return np.where(np.isfinite(nulls), nulls, 0.0)
-
-
-def is_constant(moments: Moments) -> Bools:
-    """Return which columns of each set vary by no more than the rounding of their values."""
-    return moments.variance <= (ROUNDING * moments.mean) ** 2

@@ -10,10 +10,11 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from biasvar.kernels.arrays import Floats, Ints, frozen
+from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.compiling import exact_helper, exact_kernel
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.table import AnyTable, Table, pack_rows
+from biasvar.kernels.ranges import pack_range
+from biasvar.kernels.table import AnyTable, Table
 from biasvar.kernels.threads import run
 
 _BLOCK_ROWS = 32
@@ -44,11 +45,11 @@ def _task_rows(task: int, n_tasks: int, n_rows: int) -> range:
 @exact_helper
 def _load(X: Table, start: int, stop: int, block: Floats) -> int:
     """Pack rows unshifted, so that no digit is lost, with a 1 after each. Return how many."""
-    rows: Ints = np.arange(start, min(start + _BLOCK_ROWS, stop))
-    pack_rows(X, rows, np.zeros(X.n_columns), block)
-    for i in range(len(rows)):
+    count = min(_BLOCK_ROWS, stop - start)
+    pack_range(X, start, count, np.zeros(X.n_columns), block)
+    for i in range(count):
         block[i, X.n_columns] = 1.0
-    return len(rows)
+    return count
 
 
 @exact_helper

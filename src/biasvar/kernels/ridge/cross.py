@@ -9,7 +9,8 @@ from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.compiling import helper, inlined, kernel
 from biasvar.kernels.native import fortran
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.table import BLOCK_ROWS, AnyTable, Table, pack_rows
+from biasvar.kernels.ranges import pack_range
+from biasvar.kernels.table import BLOCK_ROWS, AnyTable, Table
 from biasvar.kernels.threads import run
 
 _TILE, _FEW_TASKS = 256, 8
@@ -32,12 +33,22 @@ def _cross_task(
     first, left = row * n_targets // down, column * p // across
     k, width = (row + 1) * n_targets // down - first, (column + 1) * p // across - left
     values = X.values + left * X.column_stride
-    tile = Table(values, n, width, X[3], X[4], X[5], X[6], X[7], X[8])
+    tile = Table(
+        values,
+        n,
+        width,
+        X.item_size,
+        X.row_stride,
+        X.column_stride,
+        X.row_starts,
+        X.columns,
+        X.index_size,
+    )
     block, pulls = np.empty((_BLOCK_ROWS, width)), np.empty((_BLOCK_ROWS, k))
     levels, out, stop = level[first:], sums[part, first, left:], (part + 1) * n // n_parts
     for start in range(part * n // n_parts, stop, _BLOCK_ROWS):
         count = min(_BLOCK_ROWS, stop - start)
-        pack_rows(tile, np.arange(start, start + count), centre[left:], block)
+        pack_range(tile, start, count, centre[left:], block)
         for i in range(count):
             weight, targets = weights[start + i] if len(weights) else 1.0, y[start + i, first:]
             for j in range(k):

@@ -9,10 +9,10 @@ from scipy.linalg import lapack
 
 from biasvar._lazy import cached_property
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.ridge.cholesky import MAX_CONDITION, ROUNDING, is_constant, solve_ridge
+from biasvar.kernels.ridge.cholesky import MAX_CONDITION, solve_ridge
 from biasvar.kernels.ridge.orthogonal import RANK_TOLERANCE, upper_factor, without_noise
 from biasvar.kernels.ridge.reweighted import Reweighted
-from biasvar.kernels.scatter import Moments
+from biasvar.kernels.scatter import ROUNDING, Moments
 from biasvar.kernels.table import Table
 
 # A column is tied when the free ones leave less than this share of its variance.
@@ -31,7 +31,7 @@ class TiedColumns:
     def __init__(self, X: Table, weights: Floats, moments: Moments, has_intercept: bool) -> None:
         self._X, self._weights, self._moments = X, weights, moments
         self._has_intercept, p = has_intercept, X.n_columns
-        columns = np.flatnonzero(~is_constant(moments)[0, :p] & ~moments.has_underflow[0, :p])
+        columns = np.flatnonzero(~moments.is_constant[0, :p] & ~moments.has_underflow[0, :p])
         self._is_split = False
         if len(columns) < 2:
             return

@@ -8,7 +8,7 @@ from scipy import linalg
 
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.compiling import helper, kernel
-from biasvar.kernels.parallel import Team, for_each
+from biasvar.kernels.parallel import Team, alone, for_each
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION, Solved, solve_one, solve_ridge
 from biasvar.kernels.scatter import SMALLEST_VARIANCE
 from biasvar.kernels.threads import run
@@ -59,6 +59,7 @@ def _centred_system(
 @helper
 def _fit_set(
     index: int,
+    team: Team,
     products: Floats,
     y: Floats,
     row_weights: Floats,
@@ -90,7 +91,7 @@ def _fit_set(
             is_regular &= system[0, i, i] + alphas[fit] > 0.0
             for target in range(n_targets):
                 duals[target, i] = (y[rows[i], target] - level[target]) * math.sqrt(weights[i])
-        solve_one(fit, system, penalties, nothing, solved)
+        solve_one(fit, team, system, penalties, nothing, solved)
         if is_regular:
             out.conditions[index, fit] = solved.conditions[0, fit] * cancelled
         for target in range(n_targets):
@@ -115,7 +116,10 @@ def _fit_sets(
     has_intercept: bool,
     out: DualFits,
 ) -> None:
-    for_each(team, _fit_set, len(weights), (products, y, weights, alphas, has_intercept, out))
+    inner = team if len(weights) == 1 else alone(team)
+    for_each(
+        team, _fit_set, len(weights), (inner, products, y, weights, alphas, has_intercept, out)
+    )
 
 
 def fit_duals(

@@ -9,11 +9,12 @@ from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.native import fortran
 from biasvar.kernels.parallel import Team, for_each
+from biasvar.kernels.ranges import pack_range
 from biasvar.kernels.scaler import scaler_divisors
-from biasvar.kernels.table import BLOCK_ROWS, Table, as_table, pack_rows
+from biasvar.kernels.table import BLOCK_ROWS, Table, as_table
 from biasvar.kernels.threads import run
 
-_PARTS = 2
+_PARTS, _BAND_ROWS = 2, 32
 # Below this share of stored values, SciPy's sparse product is the quicker.
 _MIN_DENSITY = 0.02
 
@@ -45,10 +46,12 @@ def _sum_part(
 ) -> None:
     (index, part), n, p = divmod(task, _PARTS), columns.n_columns, columns.n_rows
     block, zeros, total = np.empty((BLOCK_ROWS, n)), np.zeros(n), weights[index].sum()
-    stop = (part + 1) * p // _PARTS
-    for start in range(part * p // _PARTS, stop, BLOCK_ROWS):
-        count = min(BLOCK_ROWS, stop - start)
-        pack_rows(columns, np.arange(start, start + count), zeros, block)
+    # The blocks are of one size, since even a short one costs a pass over the sums.
+    per_part = -(-p // (_PARTS * BLOCK_ROWS))
+    for number in range(part * per_part, (part + 1) * per_part):
+        start = number * p // (_PARTS * per_part)
+        count = (number + 1) * p // (_PARTS * per_part) - start
+        pack_range(columns, start, count, zeros, block)
         for j in range(count if centre or scale else 0):
             out.centres[index, start + j] = _standardise(
                 block[j], weights[index], total, centre, scale
@@ -57,12 +60,17 @@ def _sum_part(
 
 
 @helper
-def _join_parts(index: int, sums: Floats) -> None:
-    """Leave the whole symmetric sum in a set's first part."""
+def _join_parts(task: int, n_bands: int, sums: Floats) -> None:
+    """Leave one band of the symmetric sum, and its mirror image, in a set's first part."""
+    index, band = divmod(task, n_bands)
     first, second = sums[_PARTS * index], sums[_PARTS * index + 1]
-    for i in range(len(first)):
+    top, bottom = band * _BAND_ROWS, min((band + 1) * _BAND_ROWS, len(first))
+    for i in range(top, bottom):
         for j in range(i + 1):
-            first[i, j] = first[j, i] = first[i, j] + second[i, j]
+            first[i, j] += second[i, j]
+    for j in range(bottom):
+        for i in range(max(top, j + 1), bottom):
+            first[j, i] = first[i, j]
 
 
 @kernel
@@ -70,7 +78,8 @@ def _sum_products(
     team: Team, columns: Table, weights: Floats, centre: bool, scale: bool, out: InnerProducts
 ) -> None:
     for_each(team, _sum_part, len(out.products), (columns, weights, centre, scale, out))
-    for_each(team, _join_parts, len(weights), (out.products,))
+    n_bands = (columns.n_columns + _BAND_ROWS - 1) // _BAND_ROWS
+    for_each(team, _join_parts, len(weights) * n_bands, (n_bands, out.products))
 
 
 def inner_products(X: Any, weights: Floats, *, centre: bool, scale: bool = False) -> InnerProducts:

@@ -25,6 +25,8 @@ _MIN_DIRECT_SECONDS, _MIN_STEPS = 2e-3, 40
 # Centring leaves rounding noise in a column's scatter, so it counts as at least this share.
 _MIN_CENTRED_SHARE = 1e-8
 _MIN_PART_VALUES, _MAX_PARTS = 20_000, 8
+# On shorter rows, a second loop's mispredicted end costs more than its four sums save.
+_LONG_ROW = 40
 _TINY = float(np.finfo(np.float64).tiny)
 
 
@@ -161,18 +163,33 @@ def _prepare(
     return level if error + spread < math.inf else math.nan
 
 
+@exact_helper
+def _term(X: _Rows, entry: Any, vector: Floats, width: int, zero: Any) -> Any:
+    return X.values[np.uint64(entry)] * load(vector, X.columns[np.uint64(entry)] * width, zero)
+
+
 @exact_helper  # Free to reorder, the compiler uses gather instructions, which are slower here.
 def _multiply(
     part: int, X: _Rows, weights: Floats, vector: Floats, origin: Any, zero: Any, sums: Floats
 ) -> None:
     """Sum u x, and last u alone, for u = w (x·vector - origin), reading each row once."""
     (n, width), own, total = weights.shape, sums[part], zero
+    has_long_rows = len(X.values) >= _LONG_ROW * n
     for j in range(len(own)):
         store(own, j * width, zero)
     for row in range(part * n // len(sums), (part + 1) * n // len(sums)):
-        pull = zero - origin
-        for entry in range(X.starts[row], X.starts[row + 1]):
-            pull = pull + X.values[entry] * load(vector, X.columns[entry] * width, zero)
+        start, stop, pull = np.int64(X.starts[row]), np.int64(X.starts[row + 1]), zero - origin
+        if has_long_rows:  # Four sums, so that no addition waits for the one before.
+            second = third = fourth = zero
+            while stop - start >= 4:
+                pull = pull + _term(X, start, vector, width, zero)
+                second = second + _term(X, start + 1, vector, width, zero)
+                third = third + _term(X, start + 2, vector, width, zero)
+                fourth = fourth + _term(X, start + 3, vector, width, zero)
+                start += 4
+            pull = (pull + second) + (third + fourth)
+        for rest in range(start, stop):
+            pull = pull + _term(X, rest, vector, width, zero)
         pull = pull * load(weights, row * width, zero)
         total = total + pull
         for entry in range(X.starts[row], X.starts[row + 1]):

@@ -119,7 +119,7 @@ def _run_band(band: _Band, solved: Bools, min_slack: float, keep: bool) -> LeftO
 def leverages(problem: RidgeProblem, alpha: float) -> Floats:
     """Return the hat matrix's diagonal."""
     band = next(_bands(problem, np.array([alpha])))
-    return _run_band(band, np.ones(problem.n_rows, bool), 0.0, True).leverages.clip(0.0, 1.0)
+    return _run_band(band, np.ones(problem.n_rows, bool), 0.0, True).leverages
 
 
 def _has_ordinary_target(problem: RidgeProblem) -> Bools:

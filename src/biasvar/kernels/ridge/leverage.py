@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
+from biasvar.kernels.arrays import Bools, Floats, frozen
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.native import dot_rows, fortran
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.table import BLOCK_ROWS, AnyTable, Table, pack_rows
+from biasvar.kernels.ranges import pack_range
+from biasvar.kernels.table import BLOCK_ROWS, AnyTable, Table
 from biasvar.kernels.threads import run
 
 _TASK_ROWS, _MIN_TASK_ROWS, _FEW_TASKS = 4 * BLOCK_ROWS, 64, 8
@@ -61,13 +62,12 @@ def _leave_out_task(
     z = block if fit.is_triangular else np.empty((step, rank))
     fitted, spread = np.empty((n_outputs + 2, step)), np.empty((n_fits, step))
     w, counted = fitted[n_outputs], fitted[n_outputs + 1]
-    rows: Ints = np.empty(step, np.int64)
     stop = (task + 1) * X.n_rows // len(out.errors)
     for start in range(task * X.n_rows // len(out.errors), stop, step):
         count = min(step, stop - start)
         for i in range(count):
-            rows[i], w[i] = start + i, weights[start + i] if len(weights) else 1.0
-        pack_rows(X, rows[:count], fit.centre, block)
+            w[i] = weights[start + i] if len(weights) else 1.0
+        pack_range(X, start, count, fit.centre, block)
         if fit.is_triangular:
             fortran("dtrmm", ("L", "U", "T", "N", p, count, 1.0, fit.basis, p, z, p))
         else:
@@ -82,7 +82,7 @@ def _leave_out_task(
         for i in range(count):
             leverage = w[i] * (spread[0, i] + fit.base_leverage) if w[i] else 0.0
             if len(out.leverages):
-                out.leverages[start + i] = leverage
+                out.leverages[start + i] = min(leverage, 1.0)
             # A row that alone determines a coefficient leaves rounding noise in 1 - h, not zero.
             out.solved[start + i] &= 1.0 - leverage > min_slack
             counted[i] = w[i] * out.solved[start + i]

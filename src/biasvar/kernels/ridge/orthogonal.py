@@ -8,8 +8,7 @@ from scipy import linalg, sparse
 from scipy.linalg import blas, lapack
 
 from biasvar.kernels.arrays import Bools, Floats, Ints
-from biasvar.kernels.ridge.cholesky import ROUNDING
-from biasvar.kernels.scatter import SMALLEST_VARIANCE
+from biasvar.kernels.scatter import ROUNDING, SMALLEST_VARIANCE
 
 # A column is dependent when the others explain all but this share of it.
 RANK_TOLERANCE = 1e-13

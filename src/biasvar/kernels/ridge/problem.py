@@ -8,13 +8,7 @@ from scipy import sparse
 from biasvar._lazy import cached_property
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.predictions import linear_predictions
-from biasvar.kernels.ridge.cholesky import (
-    MAX_CONDITION,
-    Solved,
-    is_constant,
-    null_rows,
-    solve_ridge,
-)
+from biasvar.kernels.ridge.cholesky import MAX_CONDITION, Solved, null_rows, solve_ridge
 from biasvar.kernels.ridge.compensated import gradient_of
 from biasvar.kernels.ridge.cross import cross_products
 from biasvar.kernels.ridge.dependencies import TiedColumns
@@ -161,7 +155,7 @@ class RidgeProblem:
         moments, p = self.moments, self.n_columns
         if alpha == 0:
             _refuse_underflow(moments.has_underflow[0, :p])
-        system = moments.scatter, np.where(is_constant(moments)[:, None, :p], np.inf, alpha)
+        system = moments.scatter, np.where(moments.is_constant[:, None, :p], np.inf, alpha)
         solved = solve_ridge(*system, sides=sides, whiten=whiten)
         if solved.conditions.item() <= MAX_CONDITION:
             return solved

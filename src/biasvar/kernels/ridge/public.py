@@ -9,8 +9,9 @@ from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.native import cython
 from biasvar.kernels.parallel import Team
-from biasvar.kernels.ridge.cholesky import MAX_CONDITION, ROUNDING, Solved, solve_all
+from biasvar.kernels.ridge.cholesky import MAX_CONDITION, Solved, solve_all
 from biasvar.kernels.ridge.leverage import LeftOut, Smoother, leave_out_all
+from biasvar.kernels.scatter import SMALLEST_VARIANCE, is_flat
 from biasvar.kernels.table import Table, dense_table
 
 
@@ -68,7 +69,9 @@ def _solve(total: float, mean: Floats, scatter: Floats, p: int, alpha: float) ->
         raise ValueError("alpha must be at least 0.")
     width, penalties = len(mean), np.empty((1, 1, p))
     for j in range(p):
-        is_constant = scatter[j, j] <= total * (ROUNDING * mean[j]) ** 2
+        is_constant = is_flat(mean[j], scatter[j, j] / total)
+        if is_constant and alpha == 0 and 0.0 < abs(mean[j]) < SMALLEST_VARIANCE**0.5:
+            raise ValueError("A column is so small that its squares underflow. Rescale it.")
         penalties[0, 0, j] = np.inf if is_constant else alpha
     out = Solved(np.empty((1, 1, width - p, p)), np.empty((1, 1)), np.zeros((1, 1, p, p)))
     for target in range(width - p):

@@ -12,7 +12,8 @@ from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.compiling import helper, kernel
 from biasvar.kernels.native import dot_rows, fortran
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.table import BLOCK_ROWS, Table, pack_rows
+from biasvar.kernels.ranges import pack_range
+from biasvar.kernels.table import BLOCK_ROWS, Table
 from biasvar.kernels.threads import run
 
 _TASKS = 16
@@ -42,7 +43,7 @@ def _product_task(
         count = min(BLOCK_ROWS, stop - start)
         if not _has_weight(weights, start, count):
             continue
-        pack_rows(X, np.arange(start, start + count), centre, block)
+        pack_range(X, start, count, centre, block)
         for i in range(count if power == 2 else 0):
             for j in range(p):
                 block[i, j] *= block[i, j]
