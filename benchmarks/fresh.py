@@ -38,7 +38,7 @@ class Family(NamedTuple):
 
 
 _ALPHAS = {"alpha": [0.01, 0.1, 1.0]}
-_SGD = {"max_iter": 5, "tol": None, "random_state": 0, "learning_rate": "invscaling", "eta0": 1e-3}
+_SGD = {"max_iter": 5, "tol": None, "random_state": 0, "learning_rate": "invscaling", "eta0": 1e-4}
 FAMILIES = [
     Family(
         "Ridge",
