@@ -67,9 +67,7 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
         if not all(map(may_have_learner, inner)):
             return None
         if scaling is not None:
-            return ScaledLearner(
-                data, scaling, len(models), partial(cls._learner, models, scaling=None)
-            )
+            return ScaledLearner(data, scaling, models, partial(cls._learner, models, scaling=None))
         try:
             return AugmentedLearner(inner, first.augmenter, first.random_state, data)
         except ValueError:  # `fit` will say what is wrong.
