@@ -219,3 +219,15 @@ def test_blocks_of_many_targets_equal_each_target_alone():
         many, few = (evaluate(Lasso(0.2), X, y, cv=cv) for y in (Y, Y[:, some]))
         assert many.route == few.route
         assert_allclose(many.predictions[:, some], few.predictions)
+
+
+@pytest.mark.parametrize(("alpha", "route"), [(0.5, "compiled"), (0.003, "moments")])
+@pytest.mark.parametrize("correlation", [0.0, 0.8])
+def test_a_broad_table_takes_working_sets_only_if_few_columns_contend(alpha, route, correlation):
+    X, noise = regression(400, 220, 0, correlation)
+    y = X[:, 0] - X[:, 1] + noise / noise.std()
+    result = evaluate(Lasso(alpha), X, y, cv=ShuffleSplit(1, random_state=0))
+    ((train, test),) = ShuffleSplit(1, random_state=0).split(X)
+    theirs = linear_model.Lasso(alpha, tol=1e-10, max_iter=10**5).fit(X[train], y[train])
+    assert result.route == route
+    assert_allclose(result.predictions[test], theirs.predict(X[test]), atol=2e-3)

@@ -33,13 +33,6 @@ class LassoSettings(NamedTuple):
     max_iter: int
 
 
-def suits_moments(X: Any, n_fits: int) -> bool:
-    """Return whether all of XᵀX is cheaper, for this many fits, than visiting columns as needed."""
-    n, p = X.shape
-    per_row = X.nnz / n if sparse.issparse(X) else p
-    return bool(p <= 64 or (p <= min(n, 2500) and p * p <= 250 * min(n_fits, 40) * per_row))
-
-
 def _run(
     solve: Solve, chosen: Any, alphas: Floats, settings: LassoSettings, starts: Floats, follow: bool
 ) -> PathFits:

@@ -15,8 +15,8 @@ from biasvar.engine.lasso_fits import (
     LassoSettings,
     fit_penalties,
     moment_solver,
-    suits_moments,
 )
+from biasvar.engine.lasso_method import uses_moments
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
 from biasvar.engine.magnitudes import check_squares
 from biasvar.engine.moments_route import (
@@ -244,18 +244,9 @@ class WideLassoLearner(LassoLearner):
         return Search(self.alphas, np.concatenate(errors), is_finished, self._unshifted(wholes[0]))
 
 
-def uses_moments(
-    data: Dataset, settings: LassoSettings, scaling: Scaling | None, n_fits: int
-) -> bool:
-    """Return whether to descend on moments, for about this many fits."""
-    # Working sets take a column's scale from its norm, which is centred only with an intercept.
-    needs_moments = scaling is not None and not settings.fit_intercept
-    return needs_moments or suits_moments(data.matrix, n_fits)
-
-
 def lasso_learner(
     data: Dataset, alphas: Floats, settings: LassoSettings, scaling: Scaling | None, n_fits: int
 ) -> LassoLearner:
     """Return the learner that suits the data's shape and about this many fits."""
-    is_tall = uses_moments(data, settings, scaling, n_fits)
+    is_tall = uses_moments(data, alphas, settings, scaling, n_fits)
     return (TallLassoLearner if is_tall else WideLassoLearner)(data, alphas, settings, scaling)

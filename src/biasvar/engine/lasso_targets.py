@@ -4,7 +4,8 @@ import numpy as np
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.lasso_fits import LassoSettings
-from biasvar.engine.lasso_learner import LassoLearner, TallLassoLearner, lasso_learner, uses_moments
+from biasvar.engine.lasso_learner import LassoLearner, TallLassoLearner, lasso_learner
+from biasvar.engine.lasso_method import uses_moments
 from biasvar.engine.learner import Scaling
 from biasvar.engine.target_blocks import TargetBlocks
 from biasvar.kernels.arrays import Floats
@@ -30,6 +31,6 @@ def learner_for_targets(
 ) -> LassoLearner | LassoBlocks:
     """Like `lasso_learner`, for any number of targets."""
     n_targets, step = data.targets.shape[1], max(data.matrix.shape[1], _MIN_BLOCK)
-    if n_targets <= 2 * step or not uses_moments(data, settings, scaling, n_fits):
+    if n_targets <= 2 * step or not uses_moments(data, alphas, settings, scaling, n_fits):
         return lasso_learner(data, alphas, settings, scaling, n_fits)
     return LassoBlocks(data, step, lambda part: TallLassoLearner(part, alphas, settings, scaling))
