@@ -200,6 +200,18 @@ def test_boosting_fit_and_predict(race):
     )
 
 
+def test_boosting_on_many_columns(race):
+    X, y = classification(1_500, 1_000)
+    race(
+        "HistGradientBoostingClassifier.fit, 5 rounds",
+        shape_name(*X.shape),
+        lambda: bv.HistGradientBoostingClassifier(max_iter=5).fit(X, y),
+        {"LightGBM": lambda: lightgbm.LGBMClassifier(n_estimators=5, verbose=-1).fit(X, y)},
+        {"LightGBM": 2},
+        no_worse(lambda model: roc_auc_score(y, model.predict_proba(X)[:, 1]), 2 * BOOSTING_GAP),
+    )
+
+
 def held_out_score(model, X, y, seeds):
     """R² or AUC over three folds, averaged over the seeds that break ties and draw bags."""
     is_binary, folds = (

@@ -120,6 +120,12 @@ def test_early_stopping_watches_rows_that_it_does_not_train_on():
     assert model.fit(X[1:], noise[1:]).n_iter_ == 30
 
 
+def test_a_numpy_float_is_a_share():
+    X, y, _ = problem(100)
+    model = kind(0)(early_stopping=True, validation_fraction=np.float32(0.25)).fit(X, y)
+    assert model.do_early_stopping_
+
+
 def test_a_class_of_one_row_stays_in_training():
     X, y = np.arange(21.0)[:, None], [-1] * 10 + [1] * 10 + [7]
     model = bv.HistGradientBoostingClassifier(

@@ -9,11 +9,12 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import biasvar as bv
-from biasvar.engine import boosting, chunks, forests, sorted_columns
+from biasvar.engine import boosting, chunks, forests, sorted_columns, tree_scaling
 from biasvar.engine.dataset import make_dataset
 from biasvar.engine.plans import listed
 from biasvar.engine.refit import fit_rows, respond
 from biasvar.engine.resampling import Resampler
+from biasvar.kernels.rows import stack_sets, weighted_rows
 from biasvar.kernels.threads import thread_limit
 
 N_ROWS = 400
@@ -177,7 +178,7 @@ def test_a_scaler_is_skipped_only_where_it_changes_nothing(model, twist):
     elif twist == "crowded":
         X[:, 3] = X[:, 3] * 1e-9 + 1e3 * X[:, 2]
     data = data.with_features(X.astype(twist) if "float" in twist else X)
-    assert sorted_columns.scaling_changes_nothing(data) == (twist == "none")
+    assert tree_scaling.scaling_changes_nothing(data) == (twist == "none")
     assert_equals_refits([make_pipeline(StandardScaler(), model)], data, make_pairs(100))
 
 
@@ -192,6 +193,32 @@ def test_full_trees_on_one_column_need_no_search(
     assert_equals_refits([model], data, pairs)
     monkeypatch.setattr(forests, "grow_trees", None)
     list(Resampler([model], data).outcomes(listed(pairs, N_ROWS), ["predict"]))
+
+
+@pytest.mark.parametrize("model", TREE_MODELS[4:6], ids=repr)
+@pytest.mark.parametrize("n_columns", [1, 3])
+def test_rows_in_order_of_tiles_give_the_same_forest(model, n_columns, monkeypatch):
+    model, data = clone(model).set_params(n_estimators=9), make_data(model, weighted=True)
+    data, answers = data.with_features(data.X[:, :n_columns]), []
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1)
+    for leaves in (N_ROWS + 9, 0):
+        monkeypatch.setattr(forests, "_TILED_LEAVES", leaves)
+        answers.append(fit_rows(model, data, np.arange(N_ROWS)).apply(data.X))
+    np.testing.assert_array_equal(*answers)
+    assert_equals_refits([model], data, make_pairs(N_ROWS))
+
+
+def test_chunks_do_not_change_a_bit(monkeypatch):
+    """Their size depends on the number of threads. The first set alone would be sorted apart."""
+    model, pairs = bv.DecisionTreeRegressor(max_depth=1), make_pairs(22)[:1] + make_pairs(N_ROWS)
+    data, answers = make_data(model, weighted=True), []
+    learner = model._ensemble_learner(data, [1], 0)
+    train = weighted_rows(stack_sets([rows for rows, _ in pairs]), data.weights)
+    for chunk_bytes in (1, 2**26):
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", chunk_bytes)
+        first = next(learner.grower.grow(train, np.zeros(len(pairs), int), 1))
+        answers.append(first.trees.values[:2])
+    np.testing.assert_array_equal(*answers)
 
 
 @pytest.mark.parametrize("settings", [{}, {"max_features": 1}, {"max_bins": 4}])

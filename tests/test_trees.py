@@ -159,6 +159,12 @@ def test_columns_of_mostly_zeros_split_as_if_every_row_were_listed(classify):
     np.testing.assert_array_equal(blanked.apply(X * 0.7), listed.apply(X * 0.7))
 
 
+@pytest.mark.parametrize("name", ["max_depth", "max_leaf_nodes", "max_features", "max_bins"])
+def test_a_huge_limit_is_no_limit(name):
+    X, y = smooth(50)
+    assert bv.DecisionTreeRegressor(**{name: 10**19}).fit(X, y).get_n_leaves() == 50
+
+
 def test_a_full_tree_interpolates_one_column():
     X, y = smooth(2000)
     np.testing.assert_array_equal(bv.DecisionTreeRegressor().fit(X[:, :1], y).predict(X[:, :1]), y)
@@ -315,6 +321,7 @@ def test_bags_draw_rows_in_proportion_to_weight(kind):
         (bv.DecisionTreeRegressor(max_features="auto"), "max_features"),
         (bv.DecisionTreeClassifier(class_weight={"z": 2}), "'z'"),
         (bv.RandomForestRegressor(0), "n_estimators"),
+        (bv.RandomForestRegressor(n_jobs=0), "n_jobs"),
         (bv.RandomForestRegressor(bootstrap=False, oob_score=True), "oob_score"),
         (bv.RandomForestRegressor(bootstrap=False, max_samples=5), "max_samples"),
         (bv.BaggingRegressor(bootstrap=False, max_samples=99), "max_samples"),

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from biasvar.engine.chunks import chunks
-from biasvar.engine.class_scores import probabilities
+from biasvar.engine.class_scores import class_responses
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.ensembles import EnsembleLearner
 from biasvar.engine.learner import Predictions, Response
-from biasvar.engine.sorted_columns import sorted_samples
+from biasvar.engine.sorted_columns import are_sorted_apart, sorted_samples
 from biasvar.engine.tree_predictions import add_predictions, as_grid
 from biasvar.engine.tree_shape import Shape
 from biasvar.engine.tree_store import empty_trees, node_bytes, some_trees
@@ -160,7 +160,8 @@ class Booster:
         for chosen in chunks(len(seeds), set_bytes, threads.available_threads()):
             own, own_seeds = select_sets(sets, chosen), frozen(seeds[chosen], np.int64)
             train, held = self._hold_out_all(own, own_seeds)
-            samples = sorted_samples(self.data, self.X, self.data.targets, self.weights, train)
+            apart = are_sorted_apart(train, len(self.X))
+            samples = sorted_samples(self.data, self.X, self.weights, train, apart=apart)
             count, cells = len(own_seeds), int(train.offsets[-1]) * n_features
             bins, bundles = _binned(samples, max_bins)
             baselines = self._baselines(train)
@@ -219,7 +220,4 @@ class BoostingLearner(EnsembleLearner):
                 raw[self.sizes == stage.stop, lines] = sums
         if self.data.classes is None:
             return self._responses(raw, responses)
-        predictions = self._responses(probabilities(raw), responses)
-        if "score" in predictions:
-            predictions["score"] = raw[..., -1:]
-        return predictions
+        return class_responses(raw, responses)

@@ -10,18 +10,14 @@ from biasvar.engine.chunks import runs
 from biasvar.engine.dataset import Dataset
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
-from biasvar.kernels.rows import RowSets, flat_rows, row_sets, set_sizes
-from biasvar.kernels.trees.columns import NUDGE, Samples, fill_keys, rank_entries
+from biasvar.kernels.rows import RowSets, flat_rows, row_sets
+from biasvar.kernels.trees.columns import Samples, fill_keys, rank_entries
 
 # Sorting a row costs about as much as skipping this many in a column that is sorted already.
 _SORT_COST = 12
 _SORTED_AT_ONCE = 2**15
 # Reading fewer columns of a row than this wastes most of a cache line.
 _LINE_COLUMNS = 8
-# More than scaling can round a value by, as a share of its column's largest.
-_ROUNDING = 2.0**-50
-# Beyond this size, or its inverse, a scaler's squares leave the range of floats.
-_LEAST_SIZE = 1e-140
 
 _sorted_columns: "weakref.WeakKeyDictionary[Dataset, Ints]" = weakref.WeakKeyDictionary()
 
@@ -60,44 +56,30 @@ def _sort_spans(X: Floats, bounds: list[int]) -> Ints:
     return frozen(entries, np.int64)
 
 
-def scaling_changes_nothing(data: Dataset) -> bool:
-    """Return whether trees split finite X as they would after any shift and scale of its columns.
+def sorted_entries(data: Dataset, X: Floats) -> Ints:
+    """Return the entries of X, which is the data set's matrix in float64. It is sorted once."""
+    if data not in _sorted_columns:
+        _sorted_columns[data] = _sort_spans(X, [0, len(X)])
+    return _sorted_columns[data]
 
-    That fails only where rounding would merge two values, or move one across a threshold.
-    """
-    X = data.matrix
-    if X.dtype != np.float64:
-        return False
-    for columns in runs(X.shape[1], max(1, _SORTED_AT_ONCE // len(X))):
-        lines = np.fmin(X[:, columns].T, np.inf, order="C")  # NaN would turn off the fast sort.
-        lines.sort()
-        lines[lines == np.inf] = np.nan
-        largest = np.fmax.reduce(np.abs(lines), axis=1, keepdims=True, initial=_LEAST_SIZE)
-        gaps = np.diff(lines / largest)[lines[:, 1:] > lines[:, :-1]]
-        is_merged = (gaps < _ROUNDING).any() or largest.max() > 1 / _LEAST_SIZE
-        if is_merged or (NUDGE * (gaps[1:] + gaps[:-1]) < _ROUNDING).any():
-            return False
-    return True
+
+def are_sorted_apart(sets: RowSets, n_rows: int, uses: int = 1) -> bool:
+    """Return whether sets that are read `uses` times are small enough to sort by themselves."""
+    return bool(sets.offsets[-1] * (_SORT_COST + 2 * uses) < uses * n_rows * len(sets.starts))
 
 
 def sorted_samples(
-    data: Dataset, X: Floats, targets: Floats, weights: Floats, sets: RowSets, uses: int = 1
+    data: Dataset, X: Floats, weights: Floats, sets: RowSets, *, apart: bool
 ) -> Samples:
-    """Return training sets with their columns sorted. Each set will be read `uses` times.
-
-    X is sorted once for each data set. Sets that are a small part of it are sorted by themselves.
-    """
-    sizes = set_sizes(sets)
-    if sizes.mean() * (_SORT_COST + 2 * uses) < uses * len(X):
-        rows, starts, stops = flat_rows(sets), sets.offsets[:-1], sets.offsets[1:]
-        X, targets, weights = frozen(X[rows]), frozen(targets[rows]), frozen(weights[rows])
-        sets, entries = (
-            row_sets(np.arange(len(rows)), starts, stops),
-            _sort_spans(X, sets.offsets.tolist()),
-        )
-        spans = np.column_stack([starts, stops])
-    else:
-        if data not in _sorted_columns:
-            _sorted_columns[data] = _sort_spans(X, [0, len(X)])
-        entries, spans = _sorted_columns[data], np.full((len(sizes), 2), [0, len(X)])
-    return Samples(X, targets, weights, sets, entries, frozen(spans, np.int64))
+    """Return training sets with their columns sorted: each `apart`, or as parts of all of X."""
+    if not apart:
+        spans = frozen(np.full((len(sets.starts), 2), [0, len(X)]), np.int64)
+        return Samples(X, data.targets, weights, sets, sorted_entries(data, X), spans)
+    rows, starts, stops = flat_rows(sets), sets.offsets[:-1], sets.offsets[1:]
+    X, targets, weights = frozen(X[rows]), frozen(data.targets[rows]), frozen(weights[rows])
+    own, entries = (
+        row_sets(np.arange(len(rows)), starts, stops),
+        _sort_spans(X, sets.offsets.tolist()),
+    )
+    spans = frozen(np.column_stack([starts, stops]), np.int64)
+    return Samples(X, targets, weights, own, entries, spans)

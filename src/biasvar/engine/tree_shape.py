@@ -24,14 +24,15 @@ class Shape(NamedTuple):
         """Return the limits for training sets of these sizes."""
 
         def as_count(limit: float) -> Any:
-            return limit if isinstance(limit, numbers.Integral) else np.ceil(limit * sizes)
+            is_count = isinstance(limit, numbers.Integral)
+            return min(limit, UNLIMITED) if is_count else np.ceil(limit * sizes)
 
         limits = np.empty(len(sizes), LIMITS)
-        limits["max_depth"] = self.max_depth or UNLIMITED
-        limits["max_leaves"] = self.max_leaf_nodes or UNLIMITED
+        limits["max_depth"] = min(self.max_depth or UNLIMITED, UNLIMITED)
+        limits["max_leaves"] = min(self.max_leaf_nodes or UNLIMITED, UNLIMITED)
         limits["min_leaf"] = as_count(self.min_samples_leaf)
         limits["min_split"] = np.maximum(as_count(self.min_samples_split), 2 * limits["min_leaf"])
-        limits["max_features"] = self.max_features
+        limits["max_features"] = min(self.max_features, UNLIMITED)
         limits["min_weight_share"] = self.min_weight_fraction_leaf
         limits["min_gain_share"] = self.min_gain
         return limits

@@ -16,14 +16,18 @@ def node_bytes(leaves: int, width: int) -> int:
     return leaves * (NODE.itemsize + 8 * width)
 
 
-def empty_trees(groups: int, count: int, leaves: int, width: int) -> Trees:
-    """Return room for groups of `count` trees."""
+def empty_trees(
+    groups: int, count: int, leaves: int, width: int, old: Trees | None = None
+) -> Trees:
+    """Return room for groups of `count` trees: that of `old` ones, if it is enough."""
     check_fits(
         f"{groups * count:,} trees of up to {leaves:,} leaves",
         float(groups * count) * node_bytes(leaves, width),
         "Limit max_leaf_nodes or max_depth, or grow fewer trees.",
     )
     roots = np.arange(groups * count).reshape(groups, count) * leaves
+    if old and len(old.nodes) >= roots.size * leaves:
+        return Trees(old.nodes, old.values, roots, np.zeros_like(roots))
     nodes, values = np.empty(roots.size * leaves, NODE), np.empty((roots.size * leaves, width))
     return Trees(nodes, values, roots, np.zeros_like(roots))
 

@@ -16,16 +16,16 @@ from biasvar.engine.bagging import Bagger, BaggingLearner, as_votes
 from biasvar.engine.chunks import chunks
 from biasvar.engine.copies import random_states
 from biasvar.engine.dataset import Dataset
+from biasvar.engine.forests import Grown
 from biasvar.engine.learner import Learner
 from biasvar.engine.refit import respond
 from biasvar.engine.routes import find_families
-from biasvar.engine.tree_store import TreeStore
 from biasvar.estimators.ensemble import Ensemble, ProbableClass, check_count_or_share
 from biasvar.estimators.out_of_bag import OutOfBag, check_oob_score
 from biasvar.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor, feature_count
-from biasvar.inputs import as_seed, check_choice
+from biasvar.inputs import check_choice
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.rows import RowSets, all_rows, rows_of, weighted_rows
+from biasvar.kernels.rows import RowSets, rows_of
 from biasvar.kernels.threads import thread_limit
 
 # Some bags, and a seed for each.
@@ -109,7 +109,7 @@ class _Bagging(Ensemble):
         With a bootstrap, rows are drawn in proportion to their weights. Without, members get them.
         """
         data = self._dataset(X, y, sample_weight)
-        bagger, rows = self._bagger(data), weighted_rows(all_rows(data.n_rows), data.weights)
+        bagger, (rows, seed) = self._bagger(data), self._rows_and_seed(data.row_weights)
         is_count = isinstance(self.max_samples, numbers.Integral)
         if is_count and not self.bootstrap and len(rows.rows) < (self.max_samples or 0):
             raise ValueError(f"max_samples is more than the {len(rows.rows)} rows to draw from.")
@@ -118,7 +118,7 @@ class _Bagging(Ensemble):
         self._members: list[Any] = []
         self._member_columns: list[Ints | None] = []
         self._forest: Any = None  # Takes the members' place if they are plain trees.
-        seed, unseen = np.array([as_seed(self.random_state)]), OutOfBag(data)
+        unseen = OutOfBag(data)
         batches = (
             bagger.draw(rows, seed, part) for part in chunks(self._size(), 24 * data.n_rows, 2)
         )
@@ -149,17 +149,19 @@ class _Bagging(Ensemble):
         """Grow all members on columns that are sorted once, and keep them in one model."""
         model = bagger.model
         model._features(bagger.data.matrix, reset=True)
-        grower, gains, self._seeds = model._grower(bagger.data), [], []
-        store = TreeStore(grower.width)
-        for bags, seeds in batches:
-            self._seeds += seeds.tolist()
-            for grown in grower.grow(bags, seeds, 1):
-                store.add(grown.trees)
-                gains.append(grown.gains)
-                if self.oob_score:
-                    own = (rows_of(bags, index) for index in range(len(seeds))[grown.sets])
-                    unseen.add_trees(grower.X, grown.trees, own)
-        self._forest = model._keep(bagger.data.classes, store.finish(), np.concatenate(gains))
+        grower = model._grower(bagger.data)
+        self._seeds: list[int] = []
+
+        def grown_batches() -> Iterator[Grown]:
+            for bags, seeds in batches:
+                self._seeds += seeds.tolist()
+                for grown in grower.grow(bags, seeds, 1):
+                    if self.oob_score:
+                        own = (rows_of(bags, index) for index in range(len(seeds))[grown.sets])
+                        unseen.add_trees(grower.X, grown.trees, own)
+                    yield grown
+
+        self._forest = model._collect(grower, grown_batches())
         self._member_columns = [None] * len(self._seeds)
 
     @property

@@ -1,6 +1,7 @@
 """Gradient boosting on histograms."""
 
 import math
+import numbers
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
@@ -10,7 +11,7 @@ from sklearn.base import RegressorMixin
 
 from biasvar.engine.boosting import Booster, BoostingLearner, BoostingSettings
 from biasvar.engine.chunks import runs
-from biasvar.engine.class_scores import probabilities
+from biasvar.engine.class_scores import class_codes, probabilities
 from biasvar.engine.class_weights import class_weighted
 from biasvar.engine.dataset import Dataset, check_several_classes
 from biasvar.engine.learner import Learner
@@ -22,10 +23,10 @@ from biasvar.estimators.ensemble import (
     ProbableClass,
     check_optional,
 )
-from biasvar.inputs import as_seed, check_choice, check_number
+from biasvar.inputs import check_choice, check_number
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.losses import HUBER, LOG, SQUARED, Loss
-from biasvar.kernels.rows import all_rows, weighted_rows
+from biasvar.kernels.rows import all_rows
 from biasvar.kernels.trees.bins import MAX_BINS
 
 
@@ -61,10 +62,10 @@ class _Boosting(Ensemble):
         check_number("max_features", self.max_features, above=0, at_most=1)
         check_number("max_bins", self.max_bins, at_least=2, at_most=MAX_BINS, whole=True)
         check_choice("early_stopping", self.early_stopping, ["auto", True, False])
-        if isinstance(self.validation_fraction, float):
-            check_number("validation_fraction", self.validation_fraction, above=0, below=1)
-        else:
+        if isinstance(self.validation_fraction, numbers.Integral | None):
             check_optional("validation_fraction", self.validation_fraction, at_least=1)
+        else:
+            check_number("validation_fraction", self.validation_fraction, above=0, below=1)
         check_number("n_iter_no_change", self.n_iter_no_change, at_least=1, whole=True)
         check_number("tol", self.tol, at_least=0)
         tried = math.ceil(self.max_features * data.matrix.shape[1])
@@ -92,8 +93,7 @@ class _Boosting(Ensemble):
         data = self._dataset(X, y, sample_weight)
         check_several_classes(data)
         booster = self._booster(data)
-        rows = weighted_rows(all_rows(data.n_rows), booster.weights)
-        (boosted,) = booster.boost(rows, np.array([as_seed(self.random_state)]), self._size())
+        (boosted,) = booster.boost(*self._rows_and_seed(booster.weights), self._size())
         self._record_targets(data.classes)
         self._baseline, self._trees = boosted.baselines, TreeStore(1).add(boosted.trees).finish()
         self.n_trees_per_iteration_ = booster.width
@@ -188,6 +188,11 @@ class HistGradientBoostingClassifier(ProbableClass, _Boosting):
         """Return the log-odds of the second class, or a raw score for each of more classes."""
         return _squeezed(self._raw(X))
 
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the most probable class of each row."""
+        codes = class_codes(self._raw(X))
+        return self.classes_[codes]
+
     def predict_proba(self, X: Any) -> Floats:
         """Return the probability of each class."""
         return probabilities(self._raw(X))
@@ -202,4 +207,4 @@ class HistGradientBoostingClassifier(ProbableClass, _Boosting):
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """Yield the most probable classes after each round."""
-        return (self.classes_[shares.argmax(axis=1)] for shares in self.staged_predict_proba(X))
+        return (self.classes_[class_codes(raw)] for raw in self._raw_stages(X))

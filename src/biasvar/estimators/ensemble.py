@@ -10,10 +10,12 @@ from sklearn.base import ClassifierMixin
 from biasvar.engine.copies import seed_of_clones
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
-from biasvar.engine.sorted_columns import scaling_changes_nothing
+from biasvar.engine.tree_scaling import scaling_changes_nothing
 from biasvar.estimators.base import Estimator
-from biasvar.inputs import check_finite, check_number
-from biasvar.kernels.arrays import Floats
+from biasvar.inputs import as_seed, check_finite, check_number
+from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.rows import RowSets, all_rows, weighted_rows
+from biasvar.kernels.threads import thread_limit
 
 
 def check_optional(name: str, value: Any, **bounds: Any) -> None:
@@ -78,9 +80,16 @@ class Ensemble(Estimator):
             if scaling and not (model._only_splits() and scaling_changes_nothing(data)):
                 return None
             seed = seed_of_clones(model.random_state)
-            return model._ensemble_learner(data, [each._size() for each in models], seed)
+            with thread_limit(getattr(model, "n_jobs", None)):  # Which checks it, as `fit` does.
+                return model._ensemble_learner(data, [each._size() for each in models], seed)
         except ValueError:
             return None
+
+    def _rows_and_seed(self, weights: Floats) -> tuple[RowSets, Ints]:
+        """Return the one training set of `fit`, and its seed."""
+        return weighted_rows(all_rows(len(weights)), weights), np.array(
+            [as_seed(self.random_state)]
+        )
 
     def _record_targets(self, classes: np.ndarray | None, n_outputs: int = 1) -> None:
         self.n_outputs_ = n_outputs if classes is None else 1

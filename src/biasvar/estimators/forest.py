@@ -1,13 +1,12 @@
 """Random forests."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from biasvar.engine.forests import ForestSettings
-from biasvar.engine.tree_store import TreeStore
+from biasvar.engine.forests import ForestSettings, Grown
 from biasvar.estimators.ensemble import check_count_or_share
 from biasvar.estimators.out_of_bag import OutOfBag, check_oob_score
 from biasvar.estimators.tree import (
@@ -17,9 +16,8 @@ from biasvar.estimators.tree import (
     TreeModel,
     TreeRegressor,
 )
-from biasvar.inputs import as_seed, check_choice
+from biasvar.inputs import check_choice
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.rows import all_rows, weighted_rows
 from biasvar.kernels.threads import thread_limit
 
 
@@ -57,18 +55,18 @@ class _Forest(TreeModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees. With a bootstrap, rows are drawn in proportion to their weights."""
         data = self._dataset(X, y, sample_weight)
-        grower, gains, unseen = self._grower(data), [], OutOfBag(data)
-        store = TreeStore(grower.width)
-        rows = weighted_rows(all_rows(data.n_rows), grower.weights)
-        with thread_limit(self.n_jobs):
-            for grown in grower.grow(rows, np.array([as_seed(self.random_state)]), self._size()):
-                store.add(grown.trees)
-                gains.append(grown.gains)
+        grower, unseen = self._grower(data), OutOfBag(data)
+        rows, seed = self._rows_and_seed(grower.weights)
+
+        def batches() -> Iterator[Grown]:
+            for grown in grower.grow(rows, seed, self._size()):
                 if self.oob_score:
-                    unseen.add_trees(
-                        grower.X, grown.trees, (rows.rows[draws > 0] for draws in grown.draws[0])
-                    )
-        self._keep(data.classes, store.finish(), np.concatenate(gains))
+                    bags = (rows.rows[draws > 0] for draws in grown.draws[0])
+                    unseen.add_trees(grower.X, grown.trees, bags)
+                yield grown
+
+        with thread_limit(self.n_jobs):
+            self._collect(grower, batches())
         unseen.report(self)
         return self
 

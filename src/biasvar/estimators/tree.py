@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from biasvar.engine.class_weights import class_weighted
 from biasvar.engine.dataset import Dataset
-from biasvar.engine.forests import ForestGrower, ForestLearner, ForestSettings, as_answers
+from biasvar.engine.forests import ForestGrower, ForestLearner, ForestSettings, Grown, as_answers
 from biasvar.engine.learner import Learner
 from biasvar.engine.tree_predictions import add_predictions, as_grid
 from biasvar.engine.tree_shape import Shape
@@ -23,9 +23,9 @@ from biasvar.estimators.ensemble import (
     check_count_or_share,
     check_optional,
 )
-from biasvar.inputs import as_seed, check_choice, check_number
+from biasvar.inputs import check_choice, check_number
 from biasvar.kernels.arrays import Floats, Ints
-from biasvar.kernels.rows import all_rows, weighted_rows
+from biasvar.kernels.rows import all_rows
 from biasvar.kernels.trees.grower import MISSING, Trees
 
 _FEATURE_RULES = {"sqrt": math.sqrt, "log2": math.log2}
@@ -96,6 +96,14 @@ class TreeModel(Ensemble):
         self.n_features_in_, self._trees, self._gains = gains.shape[1], trees, gains
         return self
 
+    def _collect(self, grower: ForestGrower, batches: Iterable[Grown]) -> Self:
+        """Become the model that all of these batches make up."""
+        store, gains = TreeStore(grower.width), []
+        for grown in batches:
+            store.add(grown.trees)
+            gains.append(grown.gains)
+        return self._keep(grower.data.classes, store.finish(), np.concatenate(gains))
+
     def _average(self, X: Any) -> Floats:
         """Return the mean of the trees: a column for each output or class."""
         X = self._features(X, reset=False)
@@ -153,13 +161,8 @@ class DecisionTree(TreeModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree. NaN in X is a missing value."""
-        data = self._dataset(X, y, sample_weight)
-        grower = self._grower(data)
-        rows = weighted_rows(all_rows(data.n_rows), grower.weights)
-        (grown,) = grower.grow(rows, np.array([as_seed(self.random_state)]), 1)
-        return self._keep(
-            data.classes, TreeStore(grower.width).add(grown.trees).finish(), grown.gains
-        )
+        grower = self._grower(self._dataset(X, y, sample_weight))
+        return self._collect(grower, grower.grow(*self._rows_and_seed(grower.weights), 1))
 
     def _copies(
         self, classes: Any, trees: Trees, gains: Floats, seeds: Iterable[Any]

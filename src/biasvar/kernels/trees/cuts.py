@@ -51,7 +51,7 @@ def start_search(search: Search, child: int, state: np.uint64, wanted: int) -> N
         is_tried = wanted > 0
         if 0 < wanted < n_features - feature:
             state, ticket = draw_below(state, n_features - feature)
-            is_tried = ticket < wanted
+            is_tried = signed(ticket) < wanted
         search.tried[child, feature], wanted = is_tried, wanted - is_tried
     for thread in range(len(search.cuts)):
         search.cuts[thread, child, _SCORE] = 0
