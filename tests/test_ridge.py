@@ -151,6 +151,15 @@ def test_a_large_nearly_singular_table_needs_no_qr(fit_intercept, monkeypatch):
     assert_allclose(bv.LinearRegression(fit_intercept=fit_intercept).fit(X, y).coef_, exact, 1e-11)
 
 
+@pytest.mark.parametrize("n", [40, 600])
+def test_targets_are_refined_together(n):
+    X, y = draw(n, 4, targets=(10,))
+    X[:, 3], y[:, 1], y[:, 2] = X[:, 0] - X[:, 1], 1e9 * y[:, 1], 0.0
+    X, weights = np.float32(X), np.arange(n) % 3.0
+    exact = oracle.ridge(np.float64(X), y, 0.0, weights).coef
+    assert_allclose(bv.LinearRegression().fit(X, y, weights).coef_, exact, rtol=1e-12)
+
+
 @pytest.mark.parametrize("alpha", [0.0, 1e-7])
 def test_an_ill_conditioned_wide_table_keeps_its_digits(alpha):
     X, y = draw(12, 16)

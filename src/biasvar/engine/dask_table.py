@@ -161,8 +161,8 @@ def _chunk_gradient(X: Floats, *arguments: Floats) -> Floats:
 
 
 @gradient_of.register
-def _(X: DaskTable, y: Floats, weights: Floats, coef: Floats, centre: Floats) -> Floats:
-    return np.sum(X.map(_chunk_gradient, [(y[s], weights[s], coef, centre) for s in X.spans]), 0)
+def _(X: DaskTable, y: Floats, weights: Floats, coefs: Floats, centre: Floats) -> Floats:
+    return np.sum(X.map(_chunk_gradient, [(y[s], weights[s], coefs, centre) for s in X.spans]), 0)
 
 
 def _chunk_product(X: Floats, centre: Floats, T: Floats) -> Floats:

@@ -11,6 +11,7 @@ from biasvar.engine.learner import Answers, Response, Scaling
 from biasvar.engine.moments_route import LinearFits, MomentsLearner, standard_scales
 from biasvar.engine.ridge_shared import centring_noise, left_out_answers, training_weights
 from biasvar.engine.splits import Splits
+from biasvar.engine.stacks import Stack
 from biasvar.kernels.arrays import Bools, Floats, Ints
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION, null_rows, solve_ridge
 from biasvar.kernels.ridge.compensated import product_of
@@ -74,6 +75,7 @@ class TallRidgeLearner(MomentsLearner):
         super().__init__(data, len(alphas), fit_intercept, scaling)
         self.alphas, self.cutoff = alphas, cutoff
         self._feels_centring = self.scaling.centre and not fit_intercept
+        self._splits_share_columns = not (isinstance(data, Stack) and data.is_rescaled)
 
     @cached_property
     def _problem(self) -> RidgeProblem:
@@ -91,6 +93,10 @@ class TallRidgeLearner(MomentsLearner):
             return self._problem.null_directions
         except NotFiniteError:
             return np.empty((0, self.n_columns))
+
+    def _is_worth_mending(self, solved: Bools) -> bool:
+        """A closer look at the whole table costs about one real fit."""
+        return self._splits_share_columns and solved.size - np.count_nonzero(solved) > 1
 
     def _fill_null_directions(self, moments: Moments, scales: Floats, penalties: Floats) -> Floats:
         """Return `solve_ridge`'s nulls: a least-norm solution has no part along them."""
@@ -122,11 +128,7 @@ class TallRidgeLearner(MomentsLearner):
         penalties = self._penalties(moments, scales)
         coefs, conditions, _ = solve_ridge(moments.scatter, penalties)
         solved = conditions <= MAX_CONDITION
-        # Looking for dependencies costs about one real fit.
-        if (
-            solved.size - np.count_nonzero(solved) > 1
-            and 0 < len(self._null_directions) < self.n_columns
-        ):
+        if self._is_worth_mending(solved) and 0 < len(self._null_directions) < self.n_columns:
             nulls = self._fill_null_directions(moments, scales, penalties)
             coefs, conditions, _ = solve_ridge(moments.scatter, penalties, nulls)
             solved = conditions <= MAX_CONDITION
@@ -205,7 +207,7 @@ class TallRidgeLearner(MomentsLearner):
     @np.errstate(all="ignore")
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         answers = super().predict(splits, responses, seeds)
-        if answers.solved.size - np.count_nonzero(answers.solved) > 1 and self._straight:
+        if self._is_worth_mending(answers.solved) and self._straight:
             second = self._straight.predict(splits, responses, seeds)
             is_open = ~answers.solved.repeat(set_sizes(splits.test), axis=1)[..., None]
             values = np.where(

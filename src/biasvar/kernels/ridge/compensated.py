@@ -18,7 +18,7 @@ from biasvar.kernels.table import AnyTable, Table
 from biasvar.kernels.threads import run
 
 _BLOCK_ROWS = 32
-_TASKS = 8
+_TASKS, _MIN_TASK_ROWS = 8, 128
 
 
 @intrinsic
@@ -53,48 +53,76 @@ def _load(X: Table, start: int, stop: int, block: Floats) -> int:
 
 
 @exact_helper
-def _gradient_task(
-    task: int, X: Table, y: Floats, weights: Floats, coef: Floats, sums: Floats
+def _weighted_residuals(
+    columns: Floats, y: Floats, weights: Floats, coef: Floats, high: Floats, low: Floats
 ) -> None:
-    block, residual = np.zeros((_BLOCK_ROWS, len(coef))), np.empty((2, _BLOCK_ROWS))
-    high, low = sums[task, 0], sums[task, 1]
+    """Write w (y - x·coef) for a block that is held column by column."""
+    for i in range(len(y)):
+        high[i], low[i] = y[i], 0.0
+    for j in range(len(coef)):
+        factor = -coef[j]
+        for i in range(len(y)):
+            high[i], low[i] = _add_product(high[i], low[i], columns[j, i], factor)
+    for i in range(len(y)):
+        weight = weights[i] if len(weights) else 1.0
+        pull, rest = _add_product(0.0, 0.0, weight, high[i])
+        pull, rest = _add_product(pull, rest, weight, low[i])
+        high[i], low[i] = (pull, rest) if weight else (0.0, 0.0)
+
+
+@exact_helper
+def _add_pulls(columns: Floats, pulls: Floats, rests: Floats, high: Floats, low: Floats) -> None:
+    """Each place in a block has sums of its own, so that the loop over rows vectorises."""
+    for j in range(len(columns)):
+        for i in range(len(pulls)):
+            x = columns[j, i]
+            high[j, i], low[j, i] = _add_product(high[j, i], low[j, i] + x * rests[i], x, pulls[i])
+
+
+@exact_helper
+def _gradient_task(
+    task: int, X: Table, y: Floats, weights: Floats, coefs: Floats, sums: Floats
+) -> None:
+    n_targets, size = coefs.shape
+    block, columns = np.empty((_BLOCK_ROWS, size)), np.empty((size, _BLOCK_ROWS))
+    high, low = np.empty(_BLOCK_ROWS), np.empty(_BLOCK_ROWS)
+    places = np.zeros((n_targets, 2, size, _BLOCK_ROWS))
     starts = _task_rows(task, len(sums), X.n_rows)
     for start in starts:
         count = _load(X, start, starts.stop, block)
-        for i in range(count):
-            residual[0, i], residual[1, i] = y[start + i], 0.0
-        for j in range(len(coef)):
+        for j in range(size):
             for i in range(count):
-                residual[0, i], residual[1, i] = _add_product(
-                    residual[0, i], residual[1, i], block[i, j], -coef[j]
-                )
-        for i in range(count):
-            weight = weights[start + i] if len(weights) else 1.0
-            if weight:
-                pull, rest = _add_product(0.0, 0.0, weight, residual[0, i])
-                pull, rest = _add_product(pull, rest, weight, residual[1, i])
-                for j in range(len(coef)):
-                    x = block[i, j]
-                    high[j], low[j] = _add_product(high[j], low[j] + x * rest, x, pull)
+                columns[j, i] = block[i, j]
+        for k in range(n_targets):
+            truth = y[k, start : start + count]
+            _weighted_residuals(columns, truth, weights[start:], coefs[k], high, low)
+            _add_pulls(columns, high[:count], low, places[k, 0], places[k, 1])
+    for k in range(n_targets):
+        own = sums[task, k]
+        for i in range(_BLOCK_ROWS):
+            for j in range(size):
+                rest = own[1, j] + places[k, 1, j, i]
+                own[0, j], own[1, j] = _add_product(own[0, j], rest, 1.0, places[k, 0, j, i])
 
 
 @exact_kernel
 def _gradient(
-    team: Team, X: Table, y: Floats, weights: Floats, coef: Floats, centre: Floats, n_tasks: int
+    team: Team, X: Table, y: Floats, weights: Floats, coefs: Floats, centre: Floats, n_tasks: int
 ) -> Floats:
     p = X.n_columns
-    sums = np.zeros((n_tasks, 2, p + 1))
-    for_each(team, _gradient_task, n_tasks, (X, y, weights, coef, sums))
-    gradient = np.empty(p + 1)
-    for j in range(p + 1):
-        high, low = 0.0, 0.0
-        for task in range(n_tasks):
-            for part in range(2):
-                high, low = _add_product(high, low, 1.0, sums[task, part, j])
-                if j < p:
-                    high, low = _add_product(high, low, -centre[j], sums[task, part, p])
-        gradient[j] = high + low
-    return gradient
+    sums = np.zeros((n_tasks, len(coefs), 2, p + 1))
+    for_each(team, _gradient_task, n_tasks, (X, y, weights, coefs, sums))
+    gradients = np.empty(coefs.shape)
+    for k in range(len(coefs)):
+        for j in range(p + 1):
+            high, low = 0.0, 0.0
+            for task in range(n_tasks):
+                for part in range(2):
+                    high, low = _add_product(high, low, 1.0, sums[task, k, part, j])
+                    if j < p:
+                        high, low = _add_product(high, low, -centre[j], sums[task, k, part, p])
+            gradients[k, j] = high + low
+    return gradients
 
 
 @exact_helper
@@ -127,10 +155,13 @@ def _product(team: Team, X: Table, centre: Floats, T: Floats, n_tasks: int, out:
 
 
 @singledispatch
-def gradient_of(X: AnyTable, y: Floats, weights: Floats, coef: Floats, centre: Floats) -> Floats:
-    """Return Σ w r (x - centre) followed by Σ w r, for residuals r = y - (x, 1)·coef."""
-    arrays = map(frozen, (y, weights, coef, centre))
-    return run(_gradient, X, *arrays, _TASKS, seconds=X.n_rows * X.n_columns * 3e-9)
+def gradient_of(X: AnyTable, y: Floats, weights: Floats, coefs: Floats, centre: Floats) -> Floats:
+    """Return Σ w r (x - centre) followed by Σ w r, for each target's r = y - (x, 1)·coef."""
+    arrays = map(frozen, (y.T, weights, coefs, centre))
+    n_tasks = min(max(X.n_rows // _MIN_TASK_ROWS // 2 * 2, 1), _TASKS)
+    return run(
+        _gradient, X, *arrays, n_tasks, seconds=X.n_rows * (coefs.size + X.n_columns) * 6e-10
+    )
 
 
 @singledispatch

@@ -25,12 +25,13 @@ from biasvar.kernels.scatter import SMALLEST_VARIANCE, Moments, total_moments
 from biasvar.kernels.table import NO_WEIGHTS, RemoteTable, as_table
 from biasvar.kernels.threads import single_blas_thread
 
-_EPSILON = float(np.finfo(np.float64).eps)
 # Up to this condition number of the moments, refinement from their factor converges quickly.
 _MAX_REFINABLE_CONDITION = 1e10
 # Refining a small table costs little, so it is done as soon as three digits are at risk.
 _SMALL_TABLE, _SMALL_TABLE_CONDITION = 10_000, 1e3
-_MAX_REFINEMENTS = 10
+_MAX_REFINEMENTS, _REFINED_TARGETS = 10, 8
+# A step that moves no coefficient by more than this share leaves only rounding for the next.
+_SETTLED = 1e-12
 _MAX_DUAL_CANCELLING = 1e5
 # More targets than this are kept out of the moments, which grow with the square of their number.
 _FEW_TARGETS = 48
@@ -77,6 +78,7 @@ class RidgeProblem:
         self.n_rows, self.n_columns = X.shape
         self.is_wide = self.n_columns >= self.n_rows and not isinstance(X, RemoteTable)
         self._has_few_targets = y.shape[1] <= _FEW_TARGETS
+        self._known_conditions: dict[float, float] = {}  # Of the moments, by penalty.
 
     @cached_property
     def row_weights(self) -> Floats:
@@ -159,6 +161,9 @@ class RidgeProblem:
         solved = solve_ridge(*system, sides=sides, whiten=whiten)
         if solved.conditions.item() <= MAX_CONDITION:
             return solved
+        # Rounding to float32 spoils most dependencies, and a small table's QR costs no more.
+        if self.n_rows * p <= _SMALL_TABLE and getattr(self.X, "dtype", None) == np.float32:
+            return solved
         if len(directions := self.null_directions) in (0, p):
             return solved
         nulls = null_rows(*system, directions[None])
@@ -175,9 +180,11 @@ class RidgeProblem:
         """Factorise the moments where they allow it. A `rough` result serves only to refine."""
         if self.is_wide:
             return self.exact_whitener(alpha)
-        solved = self._by_moments(alpha, np.empty((0, self.n_columns)), whiten=True)
-        if solved.conditions.item() <= (_MAX_REFINABLE_CONDITION if rough else MAX_CONDITION):
-            return Whitener(solved.whiteners[0, 0], solved.conditions.item() ** 0.5, True)
+        limit = _MAX_REFINABLE_CONDITION if rough else MAX_CONDITION
+        if self._known_conditions.get(alpha, 0.0) <= limit:
+            solved = self._by_moments(alpha, np.empty((0, self.n_columns)), whiten=True)
+            if solved.conditions.item() <= limit:
+                return Whitener(solved.whiteners[0, 0], solved.conditions.item() ** 0.5, True)
         is_worthwhile = rough and self.n_rows * self.n_columns > _SMALL_TABLE
         if is_worthwhile and not isinstance(self.X, RemoteTable):
             factor = self._tied_columns.rough_factor()
@@ -214,6 +221,7 @@ class RidgeProblem:
     def _fit_primal(self, alpha: float, targets: Targets) -> Floats | None:
         solved = self._by_moments(alpha, self.sides[targets])
         coef, condition = solved.coefs[0, 0], solved.conditions.item()
+        self._known_conditions[alpha] = condition
         if not condition <= MAX_CONDITION:
             return None
         if self.y.size * self.n_columns > _SMALL_TABLE:
@@ -254,28 +262,37 @@ class RidgeProblem:
 
     def _refined_fit(self, alpha: float, targets: Targets) -> LinearFit:
         whitener = self.whitener(alpha, rough=True)
-        chosen = np.arange(self.y.shape[1])[targets].tolist()
-        fits = np.array([self._refine(whitener, alpha, target) for target in chosen])
+        chosen = np.arange(self.y.shape[1])[targets]
+        groups = (chosen[i : i + _REFINED_TARGETS] for i in range(0, len(chosen), _REFINED_TARGETS))
+        fits = np.concatenate([self._refine(whitener, alpha, group) for group in groups])
         return LinearFit(fits[:, :-1].copy(), fits[:, -1].copy())
 
-    def _refine(self, whitener: Whitener, alpha: float, target: int) -> Floats:
-        """Return (coef, intercept), by Newton steps on a gradient of twice the precision."""
+    def _refine(self, whitener: Whitener, alpha: float, targets: Ints) -> Floats:
+        """Return each (coef, intercept), by Newton steps on a gradient of twice the precision."""
         (basis, condition, from_moments), centre = whitener, self.centre
-        data = as_table(self.X), frozen(self.y[:, target]), self.weights
-        fit = np.append(np.zeros(self.n_columns), self.level[target])
-        contraction = _EPSILON * condition ** (1 + from_moments)
-        sizes: list[float] = []
+        data = as_table(self.X), frozen(self.y.T[targets]).T, self.weights
+        fits, gradients = np.zeros((2, len(targets), self.n_columns + 1))
+        coefs, intercepts = fits[:, :-1], fits[:, -1]
+        intercepts += self.level[targets]
+        # The share of a step that is left as error, against the last digit.
+        left_over = 1e3 * condition ** (2 + from_moments)
+        sizes, is_done = [], np.zeros(len(targets), bool)
         for count in range(_MAX_REFINEMENTS):
             if count or self.is_wide:
-                gradient = gradient_of(*data, fit, centre)
+                gradients = gradient_of(*data, fits, centre)
             else:  # The moments already hold the first one, to as many digits as it can use.
-                gradient = np.append(self.sides[target], 0.0)
-            whitened = basis @ (gradient[:-1] - alpha * fit[:-1])
-            step = whitened @ basis
-            fit[:-1] += step
-            fit[-1] += gradient[-1] / self.total_weight * self.fit_intercept - centre @ step
-            sizes.append(float(np.linalg.norm(whitened)))
-            is_exact = sizes[-1] * contraction * condition <= 1e-3 * _EPSILON * sizes[0]
-            if count and (is_exact or (count > 1 and sizes[-1] > sizes[-2] / 2)):
-                break
-        return fit
+                gradients[:, :-1] = self.sides[targets]
+            whitened = (gradients[:, :-1] - alpha * coefs) @ basis.T
+            steps = whitened @ basis
+            coefs += steps
+            intercepts += (
+                gradients[:, -1] * (self.fit_intercept / self.total_weight) - steps @ centre
+            )
+            sizes.append(np.hypot.reduce(whitened, axis=1, initial=0.0))
+            if count:
+                is_done |= (np.abs(steps) <= _SETTLED * np.abs(coefs)).all(axis=1)
+                is_done |= sizes[-1] * left_over <= sizes[0]
+                is_done |= (count > 1) & (sizes[-1] > sizes[-2] / 2)
+                if is_done.all():
+                    break
+        return fits
