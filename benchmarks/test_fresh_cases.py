@@ -8,6 +8,7 @@ import pytest
 import sklearn.metrics
 from scipy import stats
 from sklearn import linear_model, model_selection, neighbors, tree
+from sklearn.base import is_classifier
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
@@ -228,13 +229,14 @@ def test_compare(race, random):
         neighbors.KNeighborsRegressor(algorithm="brute"),
         tree.DecisionTreeRegressor(max_depth=4, random_state=0),
         make_pipeline(SimpleImputer(), linear_model.HuberRegressor()),
+        neighbors.KNeighborsClassifier(),
     ],
-    ids=["neighbours", "tree", "pipeline"],
+    ids=["neighbours", "tree", "pipeline", "rare class"],
 )
 def test_refit_route(race, random, model, job):
     shape = log_uniform(random, ROWS[0], 5000), log_uniform(random, 1, 50)
     X, y = regression(*shape)
-    cv = SPLITTERS["shuffled"]
+    y, cv = y > np.quantile(y, 0.8) if is_classifier(model) else y, SPLITTERS["shuffled"]
     if job == "evaluate":
         calls = (
             lambda: bv.evaluate(model, X, y, cv=cv).predictions,

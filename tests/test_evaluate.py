@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import linear_model, metrics
+from sklearn import ensemble, linear_model, metrics
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import (
@@ -17,6 +17,7 @@ from sklearn.model_selection import (
     ShuffleSplit,
     StratifiedKFold,
     TimeSeriesSplit,
+    cross_val_predict,
 )
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier
@@ -347,3 +348,20 @@ def test_a_search_over_a_pipeline_gets_the_weights():
     search = bv.GridSearchCV(model, {"ridge__alpha": [30]})
     searched, plain = (bv.evaluate(m, X, y, cv=2, sample_weight=weights) for m in (search, model))
     np.testing.assert_allclose(searched.predictions, plain.predictions)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        KNeighborsClassifier(4),
+        make_pipeline(StandardScaler(), KNeighborsClassifier(4, weights="distance")),
+        ensemble.BaggingClassifier(n_estimators=2, random_state=0),
+        ensemble.ExtraTreesClassifier(2, random_state=0),
+        ensemble.RandomForestClassifier(2, random_state=0),
+    ],
+)
+def test_labels_read_from_probabilities_are_the_models_own_even_at_ties(model):
+    random = np.random.default_rng(3)
+    X, y = random.integers(4, size=(90, 2)), random.choice(list("aaabbc"), 90)
+    result = bv.evaluate(model, X, y, cv=KFold(3), metric=["accuracy", "log_loss"])
+    np.testing.assert_array_equal(result.predictions, cross_val_predict(model, X, y, cv=KFold(3)))

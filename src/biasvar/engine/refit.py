@@ -19,6 +19,14 @@ from biasvar.engine.splits import Splits
 from biasvar.inputs import is_dask_array
 from biasvar.kernels.arrays import Floats, Ints
 
+# These predict their likeliest class, and would repeat much of a refit's work to say so.
+_VOTERS = {
+    "BaggingClassifier",
+    "ExtraTreesClassifier",
+    "KNeighborsClassifier",
+    "RandomForestClassifier",
+}
+
 
 def weight_keywords(model: Any, required: bool = True) -> list[str]:
     """Return the `fit` keywords that give weights to a model, or to each step that takes them."""
@@ -126,6 +134,11 @@ def respond(fitted: Any, X: Any, response: Response, classes: np.ndarray | None)
     return probabilities if response == "proba" else probabilities[:, -1:]
 
 
+def _predicts_likeliest(fitted: Any) -> bool:
+    kind = type(fitted[-1] if type(fitted) is Pipeline else fitted)
+    return kind.__name__ in _VOTERS and kind.__module__.startswith("sklearn.")
+
+
 def _fit_and_predict(
     refitter: _Refitter,
     data: Dataset,
@@ -135,7 +148,13 @@ def _fit_and_predict(
 ) -> Predictions:
     train, test = rows
     fitted, X = refitter.fit(data, train, seed), refitter.features(data, test, train)
-    return {response: respond(fitted, X, response, data.classes) for response in responses}
+    found: Predictions = {}
+    for response in sorted(responses, key=lambda name: name == "predict"):
+        if response == "predict" and "proba" in found and _predicts_likeliest(fitted):
+            found[response] = found["proba"].argmax(axis=1, keepdims=True).astype(np.float64)
+        else:
+            found[response] = respond(fitted, X, response, data.classes)
+    return found
 
 
 def refit_unsolved(
