@@ -120,4 +120,6 @@ def pool(
         for own, used in zip(pieces, routes, strict=True)
     ]
     held = HeldOut.of_tests(tests, trained, resampler.data)
+    if held.weights is not None and not held.weights.any():
+        raise ValueError("sample_weight is zero in every held-out row, so nothing is scored.")
     return replace(held, is_redrawn=plan.kind == "folds" and len(held.rows) > held.n_rows), pooled

@@ -85,8 +85,6 @@ class Scorecard:
 
     def estimates(self, held: HeldOut, predictions: Predictions) -> list[Estimate]:
         """Return each metric over all held-out rows, with what its interval needs."""
-        if held.weights is not None and not held.weights.any():
-            raise ValueError("sample_weight is zero in every held-out row, so nothing is scored.")
         targets = self.data.targets.take(held.rows, axis=0)
         are_means = all(metric.is_mean for metric in self.metrics)
         scores = [] if are_means else self.pooled_scores(held.rows, predictions).tolist()

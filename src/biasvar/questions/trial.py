@@ -94,8 +94,6 @@ class Trial:
 
     def cross_validate(self, resampler: Resampler) -> Scored:
         held, pooled = pool(resampler, self.plan, [self.loss.response])
-        if held.weights is not None and not held.weights.any():
-            raise ValueError("sample_weight is zero in every held-out row.")
         columns = self.loss.columns(np.array([p.predictions[self.loss.response] for p in pooled]))
         losses = self.loss.of_rows(self.targets.take(held.rows, axis=0), columns)
         return Scored(held, columns, losses, pooled[0].route)
