@@ -101,6 +101,8 @@ def take_rows(X: Any, rows: Ints) -> Any:
     if isinstance(X, list | tuple):
         return [X[row] for row in rows]
     X = X.array if isinstance(X, RemoteTable) else X
+    if type(X) is np.ndarray and X.flags.c_contiguous:  # Several times quicker for short rows.
+        return X.take(rows, axis=0)
     is_gathered = hasattr(X, "iloc") or hasattr(X, "num_rows")  # pandas and Arrow
     return X.take(rows) if is_gathered else X[rows]
 
