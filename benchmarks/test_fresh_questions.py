@@ -49,19 +49,35 @@ def squared_losses(fitted, X, y):
     return errors / 2 if len(fitted.classes_) == 2 else errors
 
 
-def fit_and_lose(model, X, y, weights, train, test):
+def descent_losses(fitted, X, y):
+    """Return the loss that SGD lowers by default, which for a classifier is the hinge."""
+    if not hasattr(fitted, "classes_"):
+        return squared_losses(fitted, X, y)
+    scores = fitted.decision_function(X).reshape(len(y), -1)
+    signs = np.where(y[:, None] == fitted.classes_[-scores.shape[1] :], 1, -1)
+    return np.maximum(1 - signs * scores, 0).mean(axis=1)
+
+
+def fit_and_lose(losses_of, model, X, y, weights, train, test):
     fitted = clone(model).fit(
         _safe_indexing(X, train), y[train], **{name: w[train] for name, w in weights.items()}
     )
-    return squared_losses(fitted, _safe_indexing(X, test), y[test])
+    return losses_of(fitted, _safe_indexing(X, test), y[test])
 
 
-def loop(case, jobs, n_jobs):
+def loop(case, jobs, n_jobs, losses_of=squared_losses):
     """Return the weighted mean loss on the test rows of each (model, train, test)."""
-    call = delayed(fit_and_lose)
+    call = functools.partial(delayed(fit_and_lose), losses_of)
     losses = Parallel(n_jobs)(call(m, case.X, case.y, case.weights, *rows) for m, *rows in jobs)
     weights = case.weights.get("sample_weight", np.ones(len(case.y)))
     return [np.average(own, weights=weights[job[2]]) for own, job in zip(losses, jobs, strict=True)]
+
+
+def pooled(case, splits, losses):
+    """Return the loss over all held-out rows, from the means that the losses start with."""
+    weights = case.weights.get("sample_weight", np.ones(len(case.y)))
+    totals = [weights[test].sum() for _, test in splits]
+    return np.average(np.asarray(losses)[..., : len(splits)], axis=-1, weights=totals)
 
 
 def splits_of(case):
@@ -106,7 +122,7 @@ def test_decompose(race, random, kind):
     def theirs(n_jobs):
         splits = splits_of(case)
         jobs = [(their, *rows) for rows in [*splits, *subsets(splits, ROUND_SHARES)]]
-        return np.mean(loop(case, jobs, n_jobs)[: len(splits)])
+        return pooled(case, splits, loop(case, jobs, n_jobs))
 
     def ours():
         return bv.decompose(model, case.X, case.y, **options_of(case)).loss
@@ -122,7 +138,7 @@ def test_learning_curve(race, random, kind):
     def theirs(n_jobs):
         splits = splits_of(case)
         pairs = [*splits, *subsets(splits, ROUND_SHARES), *subsets(splits, CURVE_SHARES, True)]
-        return np.mean(loop(case, [(their, *rows) for rows in pairs], n_jobs)[: len(splits)])
+        return pooled(case, splits, loop(case, [(their, *rows) for rows in pairs], n_jobs))
 
     def ours():
         sizes = sorted(set(CURVE_SHARES))
@@ -142,7 +158,7 @@ def test_trade_off_curve(race, random, kind):
         splits = splits_of(case)
         pairs = [*splits, *subsets(splits, ROUND_SHARES), *subsets(splits, [1.0], True)]
         losses = loop(case, [(each, *rows) for each in models for rows in pairs], n_jobs)
-        return np.reshape(losses, (len(models), -1))[:, : len(splits)].mean(axis=1)
+        return pooled(case, splits, np.reshape(losses, (len(models), -1)))
 
     def ours():
         options = {"over": name, "values": values, **options_of(case)}
@@ -177,24 +193,36 @@ def near_in_simulation(ours, theirs):
     assert ours == pytest.approx(theirs, rel=0.2)
 
 
+def race_simulation(race, job, case, ours, theirs, rounds):
+    """With about as many rows as columns, a linear fit's loss is too erratic for so few rounds to
+    show agreement. It is then checked on ten times as many, which are not timed.
+    """
+    (n, p), agree = case.X.shape, near_in_simulation
+    if case.family in KINDS["least squares"] and p / 2 < n < 2 * p:
+        near_in_simulation(ours(10 * rounds), theirs(10 * rounds, -1))
+        agree = lambda *_: None  # noqa: E731
+    timed = (functools.partial(call, rounds) for call in (ours, theirs))
+    race_case(race, job, case, *timed, agree)
+
+
 @kinds
 def test_simulate(race, random, kind):
     case, rounds = case_of(random, kind, 20), 20
     model, their, (truth, sample_X) = case.ours(), their_model(case), population_of(case)
     X_test, y_test = draw_from(case, random, 1000)
-    options = {"rounds": rounds, "X_test": X_test, "n_jobs": -1, **known_truth(case)}
+    options = {"X_test": X_test, "n_jobs": -1, **known_truth(case)}
 
     def one_round(seed):
         fitted = clone(their).fit(*draw_from(case, np.random.default_rng(seed), len(case.y)))
         return squared_losses(fitted, X_test, y_test)
 
-    def theirs(n_jobs):
+    def theirs(rounds, n_jobs):
         return np.mean(Parallel(n_jobs)(map(delayed(one_round), range(rounds))))
 
-    def ours():
-        return bv.simulate(model, truth, sample_X, **options).loss
+    def ours(rounds):
+        return bv.simulate(model, truth, sample_X, rounds=rounds, **options).loss
 
-    race_case(race, "simulate", case, ours, theirs, near_in_simulation)
+    race_simulation(race, "simulate", case, ours, theirs, rounds)
 
 
 @pytest.mark.parametrize("family", [FAMILIES[0], FAMILIES[5]], ids=["Ridge", "DecisionTree"])
@@ -202,7 +230,7 @@ def test_how_many_folds(race, random, family):
     case, rounds, plans = draw_case(random, family, 600, []), 10, [2, 5]
     model, their, n = case.ours(), their_model(case), len(case.y)
     scoring = "accuracy" if case.is_classes else "neg_mean_squared_error"
-    options = {"rounds": rounds, "cv": plans, **known_truth(case)}
+    options = {"cv": plans, **known_truth(case)}
 
     def one_round(seed):
         X, y = draw_from(case, np.random.default_rng(seed), n + max(2000, 10 * n))
@@ -210,13 +238,13 @@ def test_how_many_folds(race, random, family):
             model_selection.cross_val_score(their, X[:n], y[:n], cv=folds, scoring=scoring)
         return sklearn.metrics.get_scorer(scoring)(clone(their).fit(X[:n], y[:n]), X[n:], y[n:])
 
-    def theirs(n_jobs):
+    def theirs(rounds, n_jobs):
         return abs(np.mean(Parallel(n_jobs)(map(delayed(one_round), range(rounds)))))
 
-    def ours():
-        return bv.how_many_folds(model, *population_of(case), **options).true_score
+    def ours(rounds):
+        return bv.how_many_folds(model, *population_of(case), rounds=rounds, **options).true_score
 
-    race_case(race, "how_many_folds", case, ours, theirs, near_in_simulation)
+    race_simulation(race, "how_many_folds", case, ours, theirs, rounds)
 
 
 @pytest.mark.parametrize("family", [FAMILIES[0], FAMILIES[3]], ids=["Ridge", "LogisticRegression"])
@@ -293,13 +321,13 @@ def test_learning_rates(race, random):
 
     def theirs(n_jobs):
         jobs = [(clone(their).set_params(**{name: rate}), rows, rows) for rate in rates]
-        return min(loop(case, jobs, n_jobs))
+        return min(loop(case, jobs, n_jobs, descent_losses))
 
     def ours():
         return bv.learning_rates(model, case.X, case.y, rates=rates, epochs=epochs, **case.weights)
 
     def as_good(found, least):
-        (loss,) = loop(case, [(found.model, rows, rows)], None)
+        (loss,) = loop(case, [(found.model, rows, rows)], None, descent_losses)
         assert loss <= least * 1.05 + 2 / np.sqrt(len(rows))
 
     race_case(race, "learning_rates", case, ours, theirs, as_good)
