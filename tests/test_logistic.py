@@ -337,3 +337,52 @@ def test_a_strong_common_factor_in_a_wide_table():
     X = rng.normal(size=(1000, 1500))
     y = (1.5 * X[:, -2:] + rng.gumbel(size=(1000, 2))).argmax(axis=1)
     assert_reaches_the_minimum(X + 1000 * rng.normal(size=(1000, 1)), y)
+
+
+def wide_case(classes, flaw):
+    rng = np.random.default_rng(classes)
+    X, y = classification(300, 420, classes)
+    weights = rng.uniform(0.5, 2, 300)
+    if flaw == "factors":
+        X += 5 * rng.normal(size=(300, 3)) @ rng.normal(size=(3, 420))
+    if flaw == "beyond float32":
+        X[:, :2] *= [1e45, 1e-50]
+    if flaw == "corrupt rows":
+        X[::7], weights[::7] = 1e300, 0
+    return X, y, weights
+
+
+@pytest.mark.parametrize("classes", [2, 3, 4, 7])
+@pytest.mark.parametrize("flaw", ["none", "factors", "beyond float32", "corrupt rows"])
+def test_steps_in_float32_leave_no_trace(classes, flaw):
+    X, y, weights = wide_case(classes, flaw)
+    kept = weights > 0
+    tight = LogisticRegression(tol=1e-10, max_iter=1000).fit(X, y, weights)
+    default = LogisticRegression().fit(X, y, weights)
+    X, y, weights = X[kept], y[kept], weights[kept]
+    assert logistic_violation(tight, X, y, weights) < 1e-9
+    assert_allclose(default.predict_proba(X), tight.predict_proba(X), atol=1e-3)
+
+
+def test_wide_folds_equal_looping_over_fit_on_any_number_of_threads(no_refits):
+    X, y, weights = wide_case(3, "factors")
+    model, pairs = LogisticRegression(), pairs_of("folds", 300)[:3]
+    one, two = (resampled([model], X, y, pairs, weights, n_jobs=jobs)[0][0] for jobs in (1, 2))
+    assert_array_equal(one, two)
+    assert_allclose(one, refitted(model, X, y, pairs, weights), atol=1e-6)
+
+
+def test_wide_separation_gives_a_warning():
+    X, y, _ = wide_case(2, "none")
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        assert LogisticRegression(C=np.inf).fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
+def test_a_sparse_tables_full_column_may_have_a_large_offset(l1_ratio):
+    rng = np.random.default_rng(0)
+    X, signal = rng.normal(size=(150, 400)) * (rng.random((150, 400)) < 0.05), rng.normal(size=150)
+    X[:, 0], y = 1.7e9 + 100 * signal, signal + 0.3 * rng.normal(size=150) > 0
+    model, pairs = LogisticRegression(l1_ratio=l1_ratio), pairs_of("folds", 150)
+    found = resampled([model], sparse.csr_array(X), y, pairs)[0][0]
+    assert_allclose(found, refitted(model, X, y, pairs), atol=2e-3)

@@ -17,8 +17,9 @@ from biasvar.kernels.copying import row_major
 from biasvar.kernels.design import Design, as_design
 from biasvar.kernels.logistic.likelihood import Labelled
 from biasvar.kernels.logistic.newton import Anchor, fit_smooth
-from biasvar.kernels.logistic.proximal import fit_sparse
+from biasvar.kernels.logistic.proximal import fit_l1
 from biasvar.kernels.logistic.search import Fits, Schedule
+from biasvar.kernels.logistic.single_products import Singles, as_singles
 from biasvar.kernels.offsets import MAX_OFFSET, remove_offsets
 from biasvar.kernels.rows import RowSets, all_rows, flat_rows, set_sizes
 from biasvar.kernels.table import as_table
@@ -33,6 +34,9 @@ _SAMPLED_ROWS = 40
 # With an L1 penalty, more parameters than this are fitted on working sets.
 _MAX_JOINT_PARAMETERS = 1200
 _CHUNK_SECONDS = 1e-4
+# Steps on the float32 copy of a dense X that take as long as one pass over X itself.
+_SINGLE_STEPS = 2.5
+_NO_SINGLES = frozen(np.empty((0, 0)), np.float32)
 
 
 class LogisticSettings(NamedTuple):
@@ -105,6 +109,11 @@ class LogisticSolver:
         return as_design(sparse.vstack([X.T, bias], "csr") if is_sparse else np.vstack([X.T, bias]))
 
     @cached_property
+    def _singles(self) -> Singles:
+        is_too_large = self.matrix.nbytes > 0.25 * memory_bytes()
+        return _NO_SINGLES if is_too_large else as_singles(self.matrix, self.labelled.bias)
+
+    @cached_property
     def _all_class_totals(self) -> Floats:
         return np.bincount(self.data.codes, self.data.weights, self.n_classes)[None].astype(float)
 
@@ -175,6 +184,7 @@ class LogisticSolver:
         gram_passes = self._hessian_passes(n_rows, 1)
         gram_stride = _stride(gram_passes, n_rows, self.shape[1]) if may_sample else 1
         has_gram = self.n_scores > 1 and gram_passes / gram_stride <= _CHEAP_GRAM_PASSES
+        passes *= 1.0 if sparse.issparse(self.matrix) else _SINGLE_STEPS
         steps = max(passes / _GRAM_ROUNDS, _GRAM_ROUND_STEPS) if has_gram else passes
         steps = int(min(max(steps, 2), _MAX_ROUND_STEPS))
         rounds = max(round(min(passes / steps, self.settings.max_iter)), 1)
@@ -219,10 +229,13 @@ class LogisticSolver:
         seconds = (25 if is_newton else 500) * count * n_rows * self._row_seconds
         if ratio / C > 0.0:
             XT = None if is_newton else self._transposed
-            threads.run(fit_sparse, self.labelled, XT, fits, schedule, seconds=seconds)
+            threads.run(fit_l1, self.labelled, XT, fits, schedule, seconds=seconds)
         else:
             anchor = self._anchor(parts if schedule.is_guarded else None)
-            threads.run(fit_smooth, self.labelled, fits, schedule, anchor, seconds=seconds)
+            singles = None
+            if not sparse.issparse(self.matrix):
+                singles = _NO_SINGLES if is_newton else self._singles
+            threads.run(fit_smooth, self.labelled, singles, fits, schedule, anchor, seconds=seconds)
         if self.n_scores > 1:
             # Adding the same to all scores changes no probability, so only L1 can prefer a shift.
             free = slice(-1 if ratio / C > 0.0 else 0, None)

@@ -1,19 +1,18 @@
 """The curvature that L-BFGS starts from, in three forms of rising cost.
 
-A diagonal makes the columns' units harmless. A Gram matrix that all scores share does the same for
-their correlations, and the Hessian also for the links between classes.
+A sketch makes the columns' units harmless. A Gram matrix that all scores share does the same for
+all their correlations, and the Hessian also for the links between classes.
 """
 
 import numpy as np
 
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.compiling import helper, inlined, uncounted
-from biasvar.kernels.design import column_at, row_span
-from biasvar.kernels.lanes import window
-from biasvar.kernels.logistic.likelihood import Labelled, Sample, fill_hessian, row_weight
+from biasvar.kernels.compiling import helper, uncounted
+from biasvar.kernels.logistic.likelihood import Labelled, Sample, fill_hessian
 from biasvar.kernels.logistic.search import Search
+from biasvar.kernels.logistic.sketch import average_bend, divide_by_sketch
 from biasvar.kernels.native import fortran
-from biasvar.kernels.parallel import Team, for_each
+from biasvar.kernels.parallel import Team
 from biasvar.kernels.vectors import set_scaled
 
 # With a smaller share of a column left unexplained by the others, a start could outlast the fit.
@@ -54,62 +53,17 @@ def factorise(data: Labelled, l2: Floats, hessian: Floats, whole: Floats) -> flo
     return least
 
 
-@inlined
-def _average_bend(bends: Floats, row: int) -> float:
-    n_scores, total = bends.shape[1], 0.0
-    if n_scores == 1:
-        return float(bends[row, 0])
-    for k in range(n_scores):
-        total += bends[row, k] * (1.0 - bends[row, k])
-    return total / (n_scores - 1)
-
-
-@uncounted
-def _sum_powers(part: int, data: Labelled, search: Search, parts: Floats) -> None:
-    X, rows, (sums, squares) = data.X, search.sample.rows, (parts[part, 0], parts[part, 1])
-    for row in rows[part * len(rows) // len(parts) : (part + 1) * len(rows) // len(parts)]:
-        bend = _average_bend(search.point.bends, row) * row_weight(data, search.sample, row)
-        sums[X.width] += bend
-        start, stop = row_span(X.starts, X.width, row)
-        values = window(X.values, start, stop)
-        for place in range(len(values)):
-            column = column_at(X.columns, start, place)
-            sums[column] += bend * values[place]
-            squares[column] += bend * values[place] * values[place]
-
-
-@helper
-def fill_diagonal(team: Team, data: Labelled, search: Search, out: Floats) -> None:
-    """Write the columns' means and the curvature around them, as an average over the scores."""
-    X, means, diagonal = data.X, out[0], out[1]
-    parts = np.zeros((2, 2, X.width + 16))  # The spare room keeps threads off each other's lines.
-    for_each(team, _sum_powers, 2, (data, search, parts))
-    total = parts[0, 0, X.width] + parts[1, 0, X.width] + 1e-300
-    for j in range(X.width):
-        means[j] = (parts[0, 0, j] + parts[1, 0, j]) * data.bias / total
-        diagonal[j] = parts[0, 1, j] + parts[1, 1, j]
-        spread = max(diagonal[j] - total * means[j] * means[j], MIN_PIVOT * diagonal[j])
-        diagonal[j] = spread + search.l2[j] if spread + search.l2[j] > 0.0 else 1.0
-    diagonal[X.width] = total
-
-
 @uncounted
 def divide(curvature: Floats, is_factor: bool, vector: Floats) -> None:
-    """Multiply by the inverse of a factor (of all scores, or of each), or of a diagonal."""
-    size, p = len(vector), curvature.shape[1] - 1
-    if is_factor:
-        for first in range(0, size, p + 1):
-            fortran("dtrsv", ("U", "T", "N", p + 1, curvature, p + 1, vector[first:], 1))
-            fortran("dtrsv", ("U", "N", "N", p + 1, curvature, p + 1, vector[first:], 1))
-        return
-    means, diagonal = curvature[0], curvature[1]
-    for first in range(0, size, p + 1):
-        part = vector[first : first + p + 1]
-        level, shift = part[p], 0.0
-        for j in range(p):
-            part[j] = (part[j] - means[j] * level) / diagonal[j]
-            shift += means[j] * part[j]
-        part[p] = level / diagonal[p] - shift
+    """Multiply by the inverse of a factor (of all scores, or of each), or of a sketch."""
+    width = curvature.shape[1]
+    for first in range(0, len(vector), width):
+        part = vector[first : first + width]
+        if is_factor:
+            fortran("dtrsv", ("U", "T", "N", width, curvature, width, part, 1))
+            fortran("dtrsv", ("U", "N", "N", width, curvature, width, part, 1))
+        else:
+            divide_by_sketch(curvature, part)
 
 
 @helper
@@ -134,6 +88,6 @@ def fill_shared_gram(team: Team, data: Labelled, search: Search, stride: int, ou
     single = Labelled(data.X, data.table, data.codes, 1, data.bias, data.chunk_rows)
     bends = np.empty((len(data.codes), 1))
     for row in search.sample.rows:
-        bends[row, 0] = _average_bend(search.point.bends, row)
+        bends[row, 0] = average_bend(search.point.bends, row)
     sample_hessian(team, single, search.sample, bends, stride, out)
     factorise(single, search.l2, out, out[:0])

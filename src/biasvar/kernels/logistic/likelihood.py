@@ -23,7 +23,7 @@ from biasvar.kernels.vectors import add_row, add_scaled, set_scaled
 # A block's rows are read for the scores and again for the gradient, so they should stay in cache.
 _BLOCK_VALUES, _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 2048, 8, 128
 _SPARSE_BLOCK_ROWS = 256
-_MAX_CHUNKS = 8
+MAX_CHUNKS = 8
 
 
 class Labelled(NamedTuple):
@@ -60,7 +60,7 @@ def row_weight(data: Labelled, sample: Sample, row: Any) -> float:
 
 
 @inlined
-def _count_chunks(data: Labelled, sample: Sample, most: int) -> int:
+def count_chunks(data: Labelled, sample: Sample, most: int) -> int:
     count = len(sample.rows) // data.chunk_rows
     return max(1, min(count - count % 2, most))
 
@@ -128,7 +128,7 @@ def _sum_chunk(
 @helper
 def evaluate(team: Team, data: Labelled, sample: Sample, theta: Floats, out: Point) -> None:
     """Sum the loss and its gradient."""
-    parts = np.empty((_count_chunks(data, sample, _MAX_CHUNKS), len(theta) + 1))
+    parts = np.empty((count_chunks(data, sample, MAX_CHUNKS), len(theta) + 1))
     coefs = theta.reshape(data.n_scores, data.X.width + 1)
     for_each(team, _sum_chunk, len(parts), (data, sample, coefs, parts, out.bends))
     set_scaled(out.sums, 1.0, parts[0])
@@ -196,8 +196,8 @@ def fill_hessian(team: Team, data: Labelled, sample: Sample, bends: Floats, out:
     With many classes it is the sum, over pairs k and l, of (eₖ − eₗ)(eₖ − eₗ)ᵀ ⊗ Σ w pₖpₗ zzᵀ.
     """
     width, n_pairs = data.X.width + 1, max(1, data.n_scores * (data.n_scores - 1) // 2)
-    n_chunks = _count_chunks(data, sample, 2 if n_pairs > 1 or width > 256 else _MAX_CHUNKS)
-    n_chunks = n_chunks if n_pairs < _MAX_CHUNKS else 1
+    n_chunks = count_chunks(data, sample, 2 if n_pairs > 1 or width > 256 else MAX_CHUNKS)
+    n_chunks = n_chunks if n_pairs < MAX_CHUNKS else 1
     grams = np.zeros((n_pairs * n_chunks, width * width))
     for_each(team, _gram_chunk, len(grams), (data, sample, bends, n_chunks, grams))
     for i in range(len(out)):

@@ -2,11 +2,12 @@
 
 Each round measures the curvature, and then takes L-BFGS steps that start from it, for about as
 long as measuring it took. The curvature is the Hessian, or a cheaper form for as long as the
-Hessian is not worth its cost.
+Hessian is not worth its cost. Steps from a cheaper form read a float32 copy of a dense X at first,
+but only X itself can end a fit.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from biasvar.kernels.logistic.curvature import (
     MIN_PIVOT,
     divide,
     factorise,
-    fill_diagonal,
     fill_shared_gram,
     sample_hessian,
 )
@@ -43,6 +43,8 @@ from biasvar.kernels.logistic.search import (
     line_search,
     new_search,
 )
+from biasvar.kernels.logistic.single_steps import new_track, search_track, start_track
+from biasvar.kernels.logistic.sketch import new_sketch, total_bend, weigh_sketch
 from biasvar.kernels.parallel import Team, alone, for_each, stopped
 from biasvar.kernels.rows import RowSets, rows_of
 from biasvar.kernels.vectors import add_scaled, inner, set_scaled
@@ -52,6 +54,10 @@ _FAST_DRIFT = 20.0
 _SAMPLED_ROUNDS = 3
 # A step cut to less than this share shows a poor curvature.
 _SHORT_STEP = 0.05
+# Beside a sketch, a past step is forgotten once the total curvature has changed by this factor.
+_STALE = 2.0
+# Steps in float32 go no further than this share of the first decrement.
+_SINGLE_TOL = 1e-5
 
 
 class Anchor(NamedTuple):
@@ -68,11 +74,23 @@ class Anchor(NamedTuple):
 
 @uncounted
 def _find_direction(
-    search: Search, curvature: Floats, is_factor: bool, gradient: Floats, past: Floats, count: int
+    search: Search,
+    curvature: Floats,
+    is_factor: bool,
+    gradient: Floats,
+    past: Floats,
+    count: int,
+    bend: float,
 ) -> None:
-    """The two loops of L-BFGS. Rows of `past` are steps and gradient changes in turn, then room."""
+    """The two loops of L-BFGS. Rows of `past` are steps and gradient changes in turn, then room.
+
+    After a step comes its product with the change, and after a change the total `bend` at the time.
+    """
     direction, size, shares = search.direction, len(search.theta), past[2 * _MEMORY]
     oldest = max(0, count - _MEMORY)
+    for age in range(oldest, 0 if is_factor else count - 1):
+        if not bend / _STALE < past[2 * (age % _MEMORY) + 1, size] < bend * _STALE:
+            oldest = age + 1
     set_scaled(direction, -1.0, gradient)
     for age in range(count - 1, oldest - 1, -1):
         slot = age % _MEMORY
@@ -117,9 +135,21 @@ def _leave_out_part(anchor: Anchor, index: int, search: Search, hessian: Floats)
 
 @helper
 def _fit(
-    index: int, team: Team, data: Labelled, fits: Fits, schedule: Schedule, anchor: Anchor
+    task: int,
+    offset: int,
+    team: Team,
+    data: Labelled,
+    singles: Any,
+    fits: Fits,
+    schedule: Schedule,
+    anchor: Anchor,
 ) -> None:
+    index = offset + task
     search = new_search(data, fits, index)
+    is_single, bend = False, 0.0
+    if singles is not None:
+        track = new_track(singles, data, search)
+        is_single = len(singles) > 0 and start_track(team, search, track)
     sample, point, size = search.sample, search.point, len(search.theta)
     past, gradient = np.zeros((2 * _MEMORY + 1, size + _MEMORY)), np.empty(size)
     width, has_gram = data.X.width + 1, schedule.gram_stride > 0
@@ -131,7 +161,8 @@ def _fit(
         is_anchored = number == 0 and len(anchor.sums) > 0
         if number == schedule.cheap_rounds:
             curvature = np.empty((size, size))
-        if number == 0 and not is_anchored:
+        if (is_single and is_hessian) or (number == 0 and not (is_anchored or is_single)):
+            is_single = False
             evaluate(team, data, sample, search.theta, point)
         stride = schedule.stride if is_hessian else schedule.gram_stride
         if not may_sample or number >= schedule.cheap_rounds + _SAMPLED_ROUNDS:
@@ -144,7 +175,7 @@ def _fit(
         elif has_gram:
             fill_shared_gram(team, data, search, stride, curvature)
         else:
-            fill_diagonal(team, data, search, curvature)
+            curvature = new_sketch(team, data, search)
         if is_hessian:
             pivot = factorise(data, search.l2, curvature, whole)
             if schedule.is_guarded and number == 0 and not pivot > MIN_PIVOT:
@@ -157,7 +188,10 @@ def _fit(
         opening, previous = 0.0, 0.0
         steps = schedule.steps if is_hessian else schedule.cheap_steps
         for step in range(steps + 1):
-            _find_direction(search, curvature, is_hessian or has_gram, gradient, past, count)
+            if not (is_hessian or has_gram):
+                bend = total_bend(data, search, sample.rows)
+                weigh_sketch(curvature, search.l2, bend)
+            _find_direction(search, curvature, is_hessian or has_gram, gradient, past, count, bend)
             promise = -inner(gradient, search.direction)
             decrement = math.sqrt(abs(promise) / search.total_weight)
             first, opening = first or decrement, opening or decrement
@@ -179,13 +213,22 @@ def _fit(
                 # The objective has stopped falling, yet some rows keep gaining confidence.
                 is_running_off = opening < 1e-4 and change > STEADY
                 is_separated = is_running_off or (is_separated and opening < 1e-3)
+            if is_single and (is_done or decrement <= _SINGLE_TOL * first):
+                is_single = False
+                evaluate(team, data, sample, search.theta, point)
+                for j in range(size):
+                    gradient[j] = point.sums[j] + search.l2[j] * search.theta[j]
+                continue
             if is_done:
                 add_scaled(search.theta, 1.0, search.direction)
                 ending = CONVERGED
             if is_done or is_last or stopped(team):
                 break
-            length = line_search(team, data, search, promise)
+            length = 0.0 if is_single else line_search(team, data, search, promise)
+            if singles is not None and is_single:
+                length = search_track(team, search, track)
             if length == 0.0:
+                is_single = False
                 evaluate(team, data, sample, search.theta, point)
                 count = 0
                 break
@@ -195,6 +238,7 @@ def _fit(
                 break
             slot = 2 * (count % _MEMORY)
             is_convex = _remember(search, length, gradient, past[slot], past[slot + 1])
+            past[slot + 1, size] = bend
             count = count + 1 if is_convex else 0
         if ending == CONVERGED or stopped(team) or not math.isfinite(first):
             break
@@ -211,8 +255,13 @@ def _expand_part(index: int, team: Team, data: Labelled, fits: Fits, anchor: Anc
 
 
 @kernel
-def fit_smooth(team: Team, data: Labelled, fits: Fits, schedule: Schedule, anchor: Anchor) -> None:
-    """Minimise each fit's loss plus Σ l2ⱼθⱼ²/2."""
+def fit_smooth(
+    team: Team, data: Labelled, singles: Any, fits: Fits, schedule: Schedule, anchor: Anchor
+) -> None:
+    """Minimise each fit's loss plus Σ l2ⱼθⱼ²/2.
+
+    `singles` comes from `as_singles`. It is empty if it is not to be used, and None for sparse X.
+    """
     sums, hessians, count = anchor.sums, anchor.hessians, len(fits.thetas)
     for_each(team, _expand_part, len(sums) - 1, (alone(team), data, fits, anchor))
     for part in range(len(sums) - 1):
@@ -220,5 +269,6 @@ def fit_smooth(team: Team, data: Labelled, fits: Fits, schedule: Schedule, ancho
             sums[-1, i] += sums[part, i]
             for j in range(hessians.shape[1] if i < hessians.shape[1] else 0):
                 hessians[-1, i, j] += hessians[part, i, j]
-    within = team if count == 1 else alone(team)
-    for_each(team, _fit, count, (within, data, fits, schedule, anchor))
+    apart = count - (count % team.size == 1)  # All threads share a fit that would be left over.
+    for offset, tasks, within in ((0, apart, alone(team)), (apart, count - apart, team)):
+        for_each(team, _fit, tasks, (offset, within, data, singles, fits, schedule, anchor))

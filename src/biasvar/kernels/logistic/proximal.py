@@ -143,7 +143,7 @@ def _fit(index: int, team: Team, data: Labelled, XT: Any, fits: Fits, schedule: 
 
 
 @kernel
-def fit_sparse(team: Team, data: Labelled, XT: Any, fits: Fits, schedule: Schedule) -> None:
+def fit_l1(team: Team, data: Labelled, XT: Any, fits: Fits, schedule: Schedule) -> None:
     """Minimise each fit's loss plus Σ l1ⱼ|θⱼ| + l2ⱼθⱼ²/2.
 
     `XT` is the `Design` of X's columns and then the intercept's, or None to use the whole Hessian.

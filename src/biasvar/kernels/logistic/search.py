@@ -13,7 +13,8 @@ from biasvar.kernels.rows import RowSets, rows_of
 from biasvar.kernels.vectors import add_scaled, set_scaled
 
 # How a fit ended. AMBIGUOUS: its minimum may not be the only one, so its start could show in it.
-CONVERGED, UNFINISHED, SEPARATED, AMBIGUOUS = range(4)
+# The names that the lasso also uses have the same values there.
+CONVERGED, AMBIGUOUS, SEPARATED, UNFINISHED = range(4)
 
 # A Newton decrement this small is rounding error.
 NEGLIGIBLE = 1e-13
@@ -80,22 +81,28 @@ def new_search(data: Labelled, fits: Fits, index: int) -> Search:
 
 
 @inlined
-def _objective(search: Search, theta: Floats) -> float:
+def objective(search: Search, theta: Floats) -> float:
+    """Return the loss at `point` plus the penalty on `theta`."""
     total = search.point.sums[len(theta)]
     for j in range(len(theta)):
         total += penalty_value(Penalty(search.l1[j], search.l2[j]), theta[j])
     return total
 
 
+@inlined
+def move_trial(search: Search, length: float) -> None:
+    set_scaled(search.trial, 1.0, search.theta)
+    add_scaled(search.trial, length, search.direction)
+
+
 @helper
 def line_search(team: Team, data: Labelled, search: Search, promise: float) -> float:
     """Move along `direction`, whose slope is `-promise`. Return the share taken, or 0 if none."""
-    before, length = _objective(search, search.theta), 1.0
+    before, length = objective(search, search.theta), 1.0
     for _ in range(_MAX_CUTS):
-        set_scaled(search.trial, 1.0, search.theta)
-        add_scaled(search.trial, length, search.direction)
+        move_trial(search, length)
         evaluate(team, data, search.sample, search.trial, search.point)
-        rise = _objective(search, search.trial) - before
+        rise = objective(search, search.trial) - before
         # Close to the minimum, the fall is smaller than the objective's rounding error.
         if rise <= 1e-12 * (before + search.total_weight) - 1e-4 * length * promise:
             set_scaled(search.theta, 1.0, search.trial)
