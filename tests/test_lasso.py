@@ -231,3 +231,13 @@ def test_a_broad_table_takes_working_sets_only_if_few_columns_contend(alpha, rou
     theirs = linear_model.Lasso(alpha, tol=1e-10, max_iter=10**5).fit(X[train], y[train])
     assert result.route == route
     assert_allclose(result.predictions[test], theirs.predict(X[test]), atol=2e-3)
+
+
+def test_a_wide_sparse_tables_full_column_may_have_a_large_offset():
+    rng = np.random.default_rng(0)
+    X, signal = rng.normal(size=(150, 400)) * (rng.random((150, 400)) < 0.05), rng.normal(size=150)
+    X[:, 0], y = 1.7e9 + 100 * signal, 3 * signal + 0.1 * rng.normal(size=150)
+    model, pairs = Lasso(), pairs_of("folds", 150)
+    assert model.fit(sparse.csr_array(X), y).score(X, y) > 0.99
+    found = resampled([model], sparse.csr_array(X), y, pairs)[0][0]
+    assert_allclose(found, refitted(model, X, y, pairs), atol=1e-5)

@@ -205,7 +205,7 @@ class WideLassoLearner(LassoLearner):
         count, (n_targets, p), X = len(test.starts), self._shape, self.data.matrix
         coefs, levels = fits.coefs[:count], fits.levels[:count]
         if not isinstance(X, np.ndarray):
-            return raw_scores(as_design(X), test, coefs, levels)
+            return raw_scores(as_design(X), test, coefs, self._unshifted(fits).levels[:count])
         centres = np.tile(self._columns.shift, (count, 1))
         coefs, levels = coefs.reshape(count, -1, p), levels.reshape(count, -1)
         values = predict_sets(as_table(X), test, centres, coefs, levels)

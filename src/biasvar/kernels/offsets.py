@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import positions
@@ -45,9 +46,13 @@ def find_offsets(X: Any, weights: Floats | None, limit: float = MAX_OFFSET) -> F
 
 
 def remove_offsets(X: Any, weights: Floats | None, limit: float = MAX_OFFSET) -> tuple[Any, Floats]:
-    """Return X less its `find_offsets`, and those. Sparse input is returned as it is.
+    """Return X less its `find_offsets`, and those.
 
     An intercept absorbs any shift, so the choice changes nothing but rounding.
     """
-    shift = find_offsets(X, weights, limit) if isinstance(X, np.ndarray) else np.zeros(X.shape[1])
-    return (np.subtract(X, shift, order="C") if shift.any() else X), shift
+    shift = find_offsets(X, weights, limit)
+    if not shift.any():
+        return X, shift
+    if isinstance(X, np.ndarray):
+        return np.subtract(X, shift, order="C"), shift
+    return X - sparse.csr_array(shift[None])[np.zeros(X.shape[0], np.int64)], shift
