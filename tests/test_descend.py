@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 
 import numba
 import numpy as np
@@ -153,3 +154,18 @@ def test_a_function_that_changes_its_argument_harms_nothing():
 def test_bad_input_is_named(arguments, options, message):
     with pytest.raises(ValueError, match=message):
         bv.descend(*arguments, **options)
+
+
+@pytest.mark.parametrize("overflows", ["function", "gradient"])
+def test_an_overflow_error_on_a_vector_is_divergence(overflows):
+    def function(x):
+        return -math.exp(x[0]) if overflows == "function" else -x[0]
+
+    result = bv.descend(function, lambda x: [-math.exp(x[0])], [7.0], learning_rate=1)
+    assert result.stop == "diverged"
+    assert np.isfinite(result.losses).all()
+
+
+def test_a_result_can_be_pickled():
+    result = bv.descend(np.cosh, np.sinh, 1.0)
+    assert pickle.loads(pickle.dumps(result)).surface()[1].min() == result.surface()[1].min()

@@ -76,6 +76,7 @@ def _penalised() -> None:
 def _descent() -> None:
     _fit_every_way(bv.SGDRegressor(), bv.SGDClassifier())
     bv.learning_rates(bv.SGDRegressor(), _X, _Y)
+    bv.descend(np.cosh, np.sinh, 1.0)
 
 
 def _trees() -> None:

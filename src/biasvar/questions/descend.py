@@ -12,7 +12,7 @@ from numba.extending import is_jitted
 
 from biasvar.inputs import check_choice, check_finite, check_number
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.descent.path import Field, compiled_follow, follow, on_vectors
+from biasvar.kernels.descent.path import COPIES, Field, compiled_follow, follow
 from biasvar.kernels.steps import StepRule
 from biasvar.kernels.threads import single_blas_thread
 from biasvar.questions.curvature import Ground, newton_step, survey
@@ -24,7 +24,7 @@ Stop = Ground | Literal["diverged", "max_iter"]
 _RUNAWAY = 1e12
 # The same at the last step, if every step has gone further from the start than the one before.
 _ESCAPE = 1e3
-_CHUNK_SECONDS = 0.1
+_CHUNK_SECONDS, _CHUNK_VALUES = 0.1, 2**14
 _SHOWN_COORDINATES = 6
 _MEANINGS = {
     "minimum": "The function curves upwards in every direction here, so this is a local minimum. "
@@ -99,22 +99,23 @@ class Descent(PlottedResult):
         return Summary(f"{title} after {len(self.path) - 1:,} steps", parts)  # type: ignore[arg-type]
 
 
-def _guarded(field: Field, size: int) -> Field:
-    """Make Python's overflow errors infinities, as they are in NumPy and Numba."""
+def _values(function: Any, is_scalar: bool, size: int, x: Floats) -> Floats:
+    """Call on a copy. Python's overflow errors become infinities, as in NumPy and Numba."""
+    try:
+        return np.asarray(function(x[0] if is_scalar else x.copy()), np.float64).ravel()
+    except OverflowError:
+        return np.full(size, np.inf)
 
-    def guarded(x: Floats) -> Floats:
-        try:
-            return field(x)
-        except OverflowError:
-            return np.full(size, np.inf)
 
-    return guarded
+def _bare(function: Any, field: Field, start: Floats, shape: tuple[int, ...]) -> Field:
+    """Return the function itself if it takes a vector and gives this shape, which saves a call."""
+    return function if start.ndim and np.shape(function(start.copy())) == shape else field
 
 
 def _checked_field(name: str, function: Any, start: Floats, size: int) -> Field:
     if not callable(function):
         raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
-    field = _guarded(on_vectors(function, start.ndim == 0), size)
+    field = functools.partial(_values, function, start.ndim == 0, size)
     first = field(start.ravel())
     if len(first) != size:
         raise ValueError(f"{name} must return {size} number(s) at start, not {len(first)}.")
@@ -133,19 +134,23 @@ def _trace(
 ) -> tuple[Floats, Floats]:
     """Return the path and its losses. It goes in chunks, between which Ctrl-C gets through."""
     paths, curves = [start[None]], [np.array([first_loss])]
-    stiffnesses, done, chunk = np.zeros(len(start)), 0, 8
+    stiffnesses, done, chunk = np.zeros(len(start) * rule.adagrad), 0, 8
     while done < max_iter:
         room = min(chunk, max_iter - done)
-        path, losses = np.empty((room + 1, len(start))), np.empty(room + 1)
-        path[0], losses[0] = paths[-1][-1], curves[-1][-1]
+        points, losses = np.zeros((COPIES, room + 1, len(start))), np.full(room + 1, np.inf)
+        points[:, 0], losses[0] = paths[-1][-1], curves[-1][-1]
         began = time.perf_counter()
-        taken = advance(rule, done, limits, stiffnesses, path, losses)
-        paths.append(path[1 : taken + 1])
+        try:
+            taken = advance(rule, done, limits, stiffnesses, points, losses)
+        except OverflowError:  # The path then ends with an infinite loss.
+            taken, max_iter = int(np.isfinite(losses).argmin()), 0
+        paths.append(points[0, 1 : taken + 1].copy())
         curves.append(losses[1 : taken + 1])
         if taken < room:
             break
         done += taken
-        chunk *= 4 if time.perf_counter() - began < _CHUNK_SECONDS else 1
+        if time.perf_counter() - began < _CHUNK_SECONDS and points.size < _CHUNK_VALUES:
+            chunk *= 4
     return np.concatenate(paths), np.concatenate(curves)
 
 
@@ -201,7 +206,8 @@ def descend(
             advance = compiled_follow(function, gradient, start.ndim == 0)
         else:
             newton = functools.partial(newton_step, slope, bend) if rule == "newton" else None
-            advance = functools.partial(follow, height, slope, newton)
+            fields = _bare(function, height, start, ()), _bare(gradient, slope, start, x.shape)
+            advance = functools.partial(follow, *fields, newton)
         steps = StepRule(float(rate), 0.5 if rule == "decay" else 0.0, 1.0, rule == "adagrad")
         first_length = float(np.linalg.norm(slope(x)))
         limits = (float(tol), _RUNAWAY * max(first_length, 1.0))

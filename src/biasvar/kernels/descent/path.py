@@ -8,17 +8,45 @@ from typing import Any
 import numpy as np
 
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.compiling import uncached
+from biasvar.kernels.compiling import exact_kernel, uncached
 from biasvar.kernels.steps import StepRule, adagrad_stiffness, learning_rate, over_stiffness
 
 Field = Callable[[Floats], Floats]
+# Of each point: for the path, the gradient and the function, which may change their arguments.
+COPIES = 3
 
 
-def on_vectors(function: Callable[[Any], Any], is_scalar: bool) -> Field:
-    """Wrap a function so that it takes and returns vectors, and cannot change its argument."""
+def _on_vectors(function: Callable[[Any], Any], is_scalar: bool) -> Field:
+    """Wrap a function so that it takes and returns vectors."""
     if is_scalar:
         return lambda x: np.asarray(function(x[0]), np.float64).ravel()
-    return lambda x: np.asarray(function(x.copy()), np.float64).ravel()
+    return lambda x: np.asarray(function(x), np.float64).ravel()
+
+
+@exact_kernel
+def _move(
+    slope: Floats,
+    points: Floats,
+    step: int,
+    done: int,
+    rate: float,
+    power: float,
+    stiffnesses: Floats,
+) -> float:
+    """Write the copies of the next point, and return the slope's length.
+
+    NumPy would need five calls for this. The rule comes in parts, since a tuple is slow to pass.
+    """
+    scheduled, square = learning_rate(StepRule(rate, power, 1.0, False), float(done + step)), 0.0
+    for j in range(len(slope)):
+        square += slope[j] * slope[j]
+        move = scheduled * slope[j]
+        if len(stiffnesses):
+            stiffnesses[j] = adagrad_stiffness(stiffnesses[j], slope[j] / rate)
+            move = over_stiffness(slope[j], stiffnesses[j], 0.0)
+        for copy in range(COPIES):
+            points[copy, step + 1, j] = points[0, step, j] - move
+    return math.sqrt(square)
 
 
 def follow(
@@ -29,36 +57,34 @@ def follow(
     done: int,
     limits: tuple[float, float],
     stiffnesses: Floats,
-    path: Floats,
+    points: Floats,
     losses: Floats,
 ) -> int:
-    """Fill `path` and `losses` on from their first entries, and return the steps taken.
+    """Fill `points` and `losses` on from their first entries, and return the steps taken.
 
     `done` steps came before. It stops early when the gradient's length leaves the open range
-    `limits`, or the loss is not finite. `newton_step(x, gradient)` may be None.
+    `limits`, or the loss is not finite. `newton_step(x, gradient)` may be None, and `stiffnesses`
+    is empty except for Adagrad.
     """
+    path, for_gradient, for_function = points[0], points[1], points[2]
+    slope, (low, high), rate, power = np.empty(path.shape[1]), limits, rule.rate, rule.power
     for step in range(len(path) - 1):
-        x = path[step]
-        slope = gradient(x)
-        if len(slope) != len(x):
+        values = gradient(for_gradient[step])
+        if len(values) != len(slope):
             raise ValueError("gradient must return one number for each coordinate.")
-        length = math.sqrt(slope.dot(slope))
-        if not (limits[0] < length < limits[1] and math.isfinite(losses[step])):
+        slope[:] = values
+        length = _move(slope, points, step, done, rate, power, stiffnesses)
+        if not (low < length < high and math.isfinite(losses[step])):
             return step
         if newton_step is not None:
-            slope = newton_step(x, slope)
-        if rule.adagrad:
-            for j in range(len(x)):
-                stiffnesses[j] = adagrad_stiffness(stiffnesses[j], slope[j] / rule.rate)
-            move = over_stiffness(slope, stiffnesses, 0.0)
-        else:
-            move = learning_rate(rule, float(done + step)) * slope
-        losses[step + 1] = function(np.subtract(x, move, path[step + 1]))[0]
+            slope[:] = newton_step(path[step], slope)
+            _move(slope, points, step, done, rate, power, stiffnesses)
+        losses[step + 1 : step + 2] = function(for_function[step + 1])
     return len(path) - 1
 
 
 @functools.lru_cache(maxsize=16)
 def compiled_follow(function: Any, gradient: Any, is_scalar: bool) -> Callable[..., int]:
     """Return `follow`, compiled, with two Numba functions and no Newton step already given."""
-    height, slope = (uncached(on_vectors(each, is_scalar)) for each in (function, gradient))
+    height, slope = (uncached(_on_vectors(each, is_scalar)) for each in (function, gradient))
     return functools.partial(uncached(follow), height, slope, None)
