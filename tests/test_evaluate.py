@@ -22,7 +22,7 @@ from sklearn.model_selection import (
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 import biasvar as bv
@@ -365,3 +365,17 @@ def test_labels_read_from_probabilities_are_the_models_own_even_at_ties(model):
     X, y = random.integers(4, size=(90, 2)), random.choice(list("aaabbc"), 90)
     result = bv.evaluate(model, X, y, cv=KFold(3), metric=["accuracy", "log_loss"])
     np.testing.assert_array_equal(result.predictions, cross_val_predict(model, X, y, cv=KFold(3)))
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(1.0, 31)], ids=["plain", "weights"])
+@pytest.mark.parametrize("last", [bv.Ridge(), bv.LinearRegression(), bv.Lasso(0.1, tol=1e-12)])
+def test_repeats_of_wide_float32_rows_count_as_refitting_counts_them(last, weights):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((30, 250), np.float32)
+    cv = [(rng.integers(25, size=25), np.arange(25, 30)) for _ in range(3)]
+    fast, refitted = (
+        bv.evaluate(make_pipeline(*front, last), X, X[:, 0], cv=cv, sample_weight=weights)
+        for front in ([StandardScaler()], [FunctionTransformer(), StandardScaler()])
+    )
+    assert (fast.route, refitted.route) == ("compiled", "refit")
+    np.testing.assert_allclose(fast.fold_scores, refitted.fold_scores, rtol=1e-8)

@@ -68,7 +68,7 @@ class ScaledLearner(Learner):
         places, middles = np.arange(len(X)), sets.starts + sizes
         test, train = row_sets(places, middles, sets.stops), row_sets(places, sets.starts, middles)
         copies = Dataset(X, y, targets, data.classes, weights)
-        return Stack.of(copies, int(sizes.max()), is_rescaled=True), Splits(len(X), test, train)
+        return Stack.of(copies, int(sizes.max()), sets.rows), Splits(len(X), test, train)
 
     def predict(self, splits: Splits, responses: Sequence[Response], seeds: Ints) -> Answers:
         answers = unanswered(len(self.models), self.data, splits, responses)

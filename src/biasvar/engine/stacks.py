@@ -12,7 +12,7 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
 from biasvar.engine.moments_route import LinearFits, predict_fits
 from biasvar.engine.splits import Splits
-from biasvar.kernels.arrays import Floats, Ints
+from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.scaler import scaler_divisors
 from biasvar.kernels.threads import single_blas_thread
 
@@ -29,16 +29,30 @@ class Stack(Dataset):
     """A table on which every split trains on about `set_size` rows of its own."""
 
     set_size: int = 0
-    # Each set has had its own scaler, so how one set's columns depend on each other says nothing
-    # of the next one's.
-    is_rescaled: bool = False
+    # Each row's original, if the sets are copies from one table, each behind its own scaler.
+    sources: Ints | None = None
 
     @classmethod
-    def of(cls, data: Dataset, set_size: int, is_rescaled: bool = False) -> "Stack":
-        return cls(**_parts(data), set_size=set_size, is_rescaled=is_rescaled)
+    def of(cls, data: Dataset, set_size: int, sources: Ints | None = None) -> "Stack":
+        return cls(**_parts(data), set_size=set_size, sources=sources)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stack.of, (Dataset(**_parts(self)), self.set_size, self.is_rescaled)
+        return Stack.of, (Dataset(**_parts(self)), self.set_size, self.sources)
+
+    @property
+    def is_rescaled(self) -> bool:
+        """If so, how one set's columns depend on each other says nothing of the next one's."""
+        return self.sources is not None
+
+    def distinct(self, rows: Ints) -> tuple[Ints, Floats | None]:
+        """Return a set's rows and weights, with the repeats of a bootstrap merged into weights."""
+        if self.sources is not None:
+            _, firsts, places = np.unique(
+                self.sources[rows], return_index=True, return_inverse=True
+            )
+            if len(firsts) < len(rows):
+                return rows[firsts], frozen(np.bincount(places, self.row_weights[rows]))
+        return rows, None if self.weights is None else self.weights[rows]
 
 
 class SeparateFits(Learner):
@@ -47,7 +61,7 @@ class SeparateFits(Learner):
     Wide sets make a tall stack, whose moments or columns would cost far more than the fits.
     """
 
-    def __init__(self, models: Sequence[Any], data: Dataset, scaling: Scaling | None) -> None:
+    def __init__(self, models: Sequence[Any], data: Stack, scaling: Scaling | None) -> None:
         self.models, self.data, self.scaling = models, data, scaling
         self._seed_names = unset_seeds(models[0])
 
@@ -75,9 +89,9 @@ class SeparateFits(Learner):
             np.zeros(shape, bool),
         )
         for index, seed in enumerate(seeds):
-            rows = splits.train_rows(index)
-            X, weights = data.matrix[rows], None if data.weights is None else data.weights[rows]
-            centre, divisors = self._scale(X, data.row_weights[rows])
+            rows, weights = data.distinct(splits.train_rows(index))
+            X = data.matrix[rows]
+            centre, divisors = self._scale(X, np.ones(len(X)) if weights is None else weights)
             for place, model in enumerate(self.models):
                 try:
                     fitted = seeded_clone(model, seed, self._seed_names)

@@ -20,7 +20,7 @@ from biasvar.questions.statistics.named import MOMENTS
 
 # With this many blocks, BCa's acceleration adds less noise to an interval than 2,000 rounds do.
 _MAX_JACKKNIFE_PASSES = 250
-_SAMPLE_CELLS = 2**17
+_SAMPLE_CELLS = 2**19
 _METHODS = {"bca": "BCa", "percentile": "percentile"}
 
 
@@ -270,7 +270,7 @@ def sampling_distribution(
     random = np.random.default_rng(seed)
     # A moment takes one vector. Other batches start small, until the width of a row is known.
     is_moment = isinstance(statistic, str) and statistic in MOMENTS
-    parts, done, size = [], 0, _SAMPLE_CELLS // (n if is_moment else 64 * n)
+    parts, done, size = [], 0, _SAMPLE_CELLS // (n if is_moment else 256 * n)
     with thread_limit(n_jobs):
         while done < rounds:
             count = min(max(size, 1), int(rounds) - done)
