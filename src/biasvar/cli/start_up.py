@@ -70,4 +70,5 @@ def import_libraries(command: str) -> None:
     if command == "diagnose":  # It has a use for the other packages.
         _import(["biasvar.questions.diagnose"], without=["scipy.integrate", "scipy.stats"])
     gc.freeze()
+    gc.set_threshold(100_000)  # Compiling makes millions of objects, and little garbage.
     gc.enable()
