@@ -70,8 +70,9 @@ def _direct_learner(
     # The dual form cannot tell which singular values a large cutoff would drop.
     has_dual = (cutoff or 0.0) ** 2 * MAX_CONDITION <= 1e-3
     has_dual &= not isinstance(data.matrix, RemoteTable)
-    # A scaler leaves the dual form nothing to share between splits.
-    prefers_moments = scaling and alphas.all() and p <= max(2 * n, _FEW_COLUMNS)
+    # Behind a scaler the dual form needs inner products for each split, but factorises less.
+    is_cheaper = p <= _FEW_COLUMNS or 2 * len(alphas) * (p**3 - n**3) <= 3 * n * n * p
+    prefers_moments = scaling and alphas.all() and is_cheaper
     if p > n and not prefers_moments:
         return WideRidgeLearner(data, alphas, fit_intercept, scaling, cutoff) if has_dual else None
     if k > (step := max(2 * p, _MIN_BLOCK_TARGETS)):

@@ -75,7 +75,9 @@ class TallRidgeLearner(MomentsLearner):
         super().__init__(data, len(alphas), fit_intercept, scaling)
         self.alphas, self.cutoff = alphas, cutoff
         self._feels_centring = self.scaling.centre and not fit_intercept
-        self._splits_share_columns = not (isinstance(data, Stack) and data.is_rescaled)
+        # In a wide table, or in rescaled copies, each split has dependencies of its own.
+        is_rescaled = isinstance(data, Stack) and data.is_rescaled
+        self._shares_dependencies = self.n_columns < data.n_rows and not is_rescaled
 
     @cached_property
     def _problem(self) -> RidgeProblem:
@@ -96,7 +98,7 @@ class TallRidgeLearner(MomentsLearner):
 
     def _is_worth_mending(self, solved: Bools) -> bool:
         """A closer look at the whole table costs about one real fit."""
-        return self._splits_share_columns and solved.size - np.count_nonzero(solved) > 1
+        return self._shares_dependencies and solved.size - int(np.count_nonzero(solved)) > 1
 
     def _fill_null_directions(self, moments: Moments, scales: Floats, penalties: Floats) -> Floats:
         """Return `solve_ridge`'s nulls: a least-norm solution has no part along them."""
@@ -192,7 +194,7 @@ class TallRidgeLearner(MomentsLearner):
         """The same fits in better coordinates, if these columns are what stands in their way."""
         problem = self._problem
         feels_scaler = self._feels_centring or (self.scaling.scale and self.alphas.any())
-        if self.cutoff is not None or feels_scaler or problem.is_wide or sparse.issparse(problem.X):
+        if self.cutoff is not None or feels_scaler or sparse.issparse(problem.X):
             return None
         try:
             basis, condition, _ = problem.whitener(self.alphas.min(), rough=True)

@@ -21,7 +21,7 @@ _SMALL_WORK = 1e7
 def _of_small_table(X: Floats, alpha: float) -> Floats | None:
     """Return the leverages from one compiled call, if the table is small and well-conditioned."""
     n, p = X.shape
-    if p < n and n * (p + 10) ** 2 <= _SMALL_WORK:
+    if p < n and n * p * (p + 20) <= _SMALL_WORK:
         with contextlib.suppress(ValueError), single_blas_thread:
             found = ridge_leverages(frozen(X), alpha, None)
             # A column that was dropped may be constant, or so small that it must be refused.
