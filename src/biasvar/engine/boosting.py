@@ -23,7 +23,6 @@ from biasvar.kernels.rows import RowSets, flat_rows, rows_of, select_sets, set_s
 from biasvar.kernels.trees.bins import Bins, fill_bins
 from biasvar.kernels.trees.boosting import SHARED_CELLS, Schedule, Watch, boost
 from biasvar.kernels.trees.bundles import MAX_CELLS, Bundles, fill_bundles
-from biasvar.kernels.trees.columns import Samples
 from biasvar.kernels.trees.grower import Trees
 
 # With early_stopping="auto", larger training sets stop early.
@@ -52,27 +51,6 @@ class Boosted(NamedTuple):
     baselines: Floats  # Sets × outputs.
     trees: Trees
     losses: Floats  # Sets × (rounds + 1), on the watched rows; NaN where not measured.
-
-
-def _binned(samples: Samples, max_bins: int) -> tuple[Bins, Bundles]:
-    """Return each set's training rows as bins, column by column and in bundles."""
-    offsets, count, n_features = samples.sets.offsets, len(samples.spans), len(samples.entries)
-    bins = Bins(
-        np.empty((n_features, offsets[-1]), np.uint8),
-        np.empty((count, n_features, max_bins)),
-        np.empty((count, n_features), np.int64),
-    )
-    threads.run(fill_bins, samples, max_bins, bins, seconds=1e-8 * bins.codes.size)
-    bundles = Bundles(
-        np.empty(bins.codes.size, np.uint8),
-        np.empty(count, np.int64),
-        np.empty((count, n_features), np.int64),
-        np.empty((count, n_features), np.int64),
-        np.empty((count, n_features), np.int64),
-        np.empty((count, n_features, MAX_CELLS), np.uint8),
-    )
-    threads.run(fill_bundles, offsets, bins, bundles, seconds=2e-9 * bins.codes.size)
-    return bins, bundles
 
 
 def _shifts(n_sets: int, stages: int, *, is_large: bool, may_stop: bool) -> list[Ints]:
@@ -144,6 +122,28 @@ class Booster:
         logs = np.log(np.maximum(shares / totals, _LEAST_SHARE))
         return np.diff(logs) if self.width == 1 else logs - logs.mean(axis=1, keepdims=True)
 
+    def _binned(self, sets: RowSets) -> tuple[Bins, Bundles]:
+        """Return each set's training rows as bins, column by column and in bundles."""
+        apart, max_bins = are_sorted_apart(sets, len(self.X)), int(self.settings.max_bins)
+        samples = sorted_samples(self.data, self.X, self.weights, sets, apart=apart)
+        offsets, count, n_features = sets.offsets, len(sets.starts), self.X.shape[1]
+        bins = Bins(
+            np.empty((n_features, offsets[-1]), np.uint8),
+            np.empty((count, n_features, max_bins)),
+            np.empty((count, n_features), np.int64),
+        )
+        threads.run(fill_bins, samples, max_bins, bins, seconds=1e-8 * bins.codes.size)
+        bundles = Bundles(
+            np.empty(bins.codes.size, np.uint8),
+            np.empty(count, np.int64),
+            np.empty((count, n_features), np.int64),
+            np.empty((count, n_features), np.int64),
+            np.empty((count, n_features), np.int64),
+            np.empty((count, n_features, MAX_CELLS), np.uint8),
+        )
+        threads.run(fill_bundles, offsets, bins, bundles, seconds=2e-9 * bins.codes.size)
+        return bins, bundles
+
     def boost(self, sets: RowSets, seeds: Ints, rounds: int) -> Iterator[Boosted]:
         """Yield each set's model, a bounded number at a time."""
         settings, size, n_features = self.settings, int(set_sizes(sets).max()), self.X.shape[1]
@@ -160,12 +160,12 @@ class Booster:
         for chosen in chunks(len(seeds), set_bytes, threads.available_threads()):
             own, own_seeds = select_sets(sets, chosen), frozen(seeds[chosen], np.int64)
             train, held = self._hold_out_all(own, own_seeds)
-            apart = are_sorted_apart(train, len(self.X))
-            samples = sorted_samples(self.data, self.X, self.weights, train, apart=apart)
             count, cells = len(own_seeds), int(train.offsets[-1]) * n_features
-            bins, bundles = _binned(samples, max_bins)
+            bins, bundles = self._binned(train)
             baselines = self._baselines(train)
             schedule = Schedule(
+                self.data.targets,
+                self.weights,
                 settings.loss,
                 float(settings.learning_rate),
                 float(settings.l2),
@@ -180,10 +180,10 @@ class Booster:
             )
             losses = np.full((count, rounds + 1), np.nan)
             held_raw = np.repeat(baselines.T, set_sizes(held), axis=1)
-            watch = Watch(as_grid(self.X), self.data.targets, self.weights, held, held_raw, losses)
+            watch = Watch(as_grid(self.X), held, held_raw, losses)
             trees = empty_trees(count, rounds * self.width, leaves, 1)
             seconds = 2e-9 * rounds * self.width * (cells + leaves * bins.n_bins.sum())
-            arguments = (samples, bins, bundles, schedule, watch, trees)
+            arguments = (train, bins, bundles, schedule, watch, trees)
             is_large, may_stop = cells > SHARED_CELLS * count, held_raw.size > 0
             for jobs in _shifts(count, rounds + 1, is_large=is_large, may_stop=may_stop):
                 if len(jobs):

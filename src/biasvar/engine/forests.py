@@ -112,7 +112,8 @@ class ForestGrower:
         samples = tiled.renumber(samples) if tiled else samples
         n_sorted = len(samples.entries) * self._sorts_in_nodes(samples, bag)
         places = np.empty((n_sorted, len(samples.X)), np.int32)
-        fill_places(samples.entries, samples.spans, places)
+        if n_sorted:
+            fill_places(samples.entries, samples.spans, places)
         return samples, places
 
     def _bag_and_leaves(self, sets: RowSets) -> tuple[int, int]:

@@ -12,12 +12,12 @@ from biasvar.kernels.rows import RowSets
 from biasvar.kernels.streams import stream
 from biasvar.kernels.trees.bins import Bins
 from biasvar.kernels.trees.bundles import Bundles
-from biasvar.kernels.trees.columns import Samples
 from biasvar.kernels.trees.cuts import (
     BLOCK,
     CUT_WORDS,
     NO_HISTOGRAM,
     NO_SIBLING,
+    Job,
     Search,
     Steps,
     apply_split,
@@ -69,6 +69,8 @@ _VALUE, _DERIVATIVES = np.True_, np.False_
 class Schedule(NamedTuple):
     """How to boost."""
 
+    targets: Floats  # For every row of the data set, like the weights.
+    weights: Floats
     loss: Loss  # With more than one output it is the multinomial loss instead.
     learning_rate: float
     l2: float
@@ -86,8 +88,6 @@ class Watch(NamedTuple):
     """The rows whose loss decides when to stop. A set that is empty never stops."""
 
     X: Grid
-    targets: Floats
-    weights: Floats
     sets: RowSets
     raw: Floats
     losses: Floats  # Sets × (rounds + 1): their mean loss before each round, and after the last.
@@ -144,15 +144,12 @@ def _grow(
     width = len(data.bundle_sizes)
     # A smaller leaf keeps no histogram, as summing both children's rows is then quicker.
     least_kept = (3 * n_cells if n_cells > _CACHED_CELLS else n_cells // 2) // width
-    is_narrow = team.size > 1 and width <= _NARROW * team.size
+    is_narrow = (team.size > 1) & (width <= _NARROW * team.size)
     kept = added = signed(0)
     while kept >= 0 and not stopped(team):
         large, small = leaves[kept], leaves[added]
-        goes_on = added == 0 or may_split(growth, large, limits)
-        tallies, updates = (
-            goes_on and is_narrow and small.count > _SHARDED_ROWS,
-            small.count * width,
-        )
+        goes_on = (added == 0) | may_split(growth, large, limits)
+        tallies, updates = goes_on & is_narrow & (small.count > _SHARDED_ROWS), small.count * width
         if added:
             apply_split(search.cell_starts, large, small, goes_small)
         sharers = team if large.count + tallies * updates > _PARALLEL_CELLS else alone(team)
@@ -162,7 +159,7 @@ def _grow(
         if small.count >= least_kept:
             n_free -= 1
             small.start = free[n_free]
-        subtracts, n_children = added > 0 and large.start != NO_HISTOGRAM, 1 + (added > 0)
+        subtracts, n_children = (added > 0) & (large.start != NO_HISTOGRAM), 1 + (added > 0)
         for child in range(n_children):
             leaf = leaves[kept if child else added]
             wanted = limits.max_features * may_split(growth, leaf, limits)
@@ -170,19 +167,9 @@ def _grow(
         sharers = team if 2 * n_cells + (not tallies) * updates > _PARALLEL_CELLS else alone(team)
         for child in range(goes_on * (n_children - subtracts)):
             slot, sibling = kept if child else added, kept if subtracts else NO_SIBLING
-            if subtracts or added == 0 or may_split(growth, leaves[slot], limits):
-                task = (
-                    data,
-                    search,
-                    leaves,
-                    slot,
-                    child,
-                    sibling,
-                    tallies and child == 0,
-                    limits.min_leaf,
-                    steps,
-                )
-                for_each(sharers, search_columns, team.size, task)
+            job = Job(slot, child, sibling, tallies & (child == 0), limits.min_leaf)
+            if subtracts | (added == 0) | may_split(growth, leaves[slot], limits):
+                for_each(sharers, search_columns, team.size, (data, search, leaves, job, steps))
         for child in range(n_children - 1, -1, -1):
             slot = kept if child else added
             leaf = leaves[slot]
@@ -191,7 +178,7 @@ def _grow(
             record_split(search.cuts, child, data.count_bits, edges, steps.l2, leaf)
             if leaf.gain > 0.0:
                 offer(growth, slot, limits)
-            if leaf.start != NO_HISTOGRAM and not (leaf.gain > 0.0 and leaf.count >= least_kept):
+            if (leaf.start != NO_HISTOGRAM) & ((leaf.gain <= 0.0) | (leaf.count < least_kept)):
                 free[n_free], n_free, leaf.start = leaf.start, n_free + 1, NO_HISTOGRAM
         added = growth.tally[N_LEAVES]
         kept = branch(growth, limits, added)
@@ -202,7 +189,7 @@ def _boost_set(
     task: int,
     team: Team,
     jobs: Ints,
-    samples: Samples,
+    sets: RowSets,
     bins: Bins,
     bundles: Bundles,
     schedule: Schedule,
@@ -211,14 +198,13 @@ def _boost_set(
 ) -> None:
     group = jobs[task, 0]
     limits, losses = schedule.limits[group], watch.losses[group]
-    train, weight = start_scores(
-        samples.sets, group, samples.targets, samples.weights, schedule.raw
-    )
-    held, held_weight = start_scores(watch.sets, group, watch.targets, watch.weights, watch.raw)
+    targets, weights = schedule.targets, schedule.weights
+    train, weight = start_scores(sets, group, targets, weights, schedule.raw)
+    held, held_weight = start_scores(watch.sets, group, targets, weights, watch.raw)
     n_rows, n_features, n_outputs = len(train.rows), len(bins.codes), len(train.raw)
     team = team if n_rows * n_features > SHARED_CELLS else alone(team)
 
-    cell_starts, first = np.empty(n_features + 1, np.int64), samples.sets.offsets[group]
+    cell_starts, first = np.empty(n_features + 1, np.int64), sets.offsets[group]
     cell_starts[0] = 0
     for feature in range(n_features):
         cell_starts[feature + 1] = cell_starts[feature] + bins.n_bins[group, feature] + 1
@@ -243,7 +229,7 @@ def _boost_set(
         cell_starts,
         np.empty(2 * (STRIDE * team.size + schedule.n_histograms * n_cells), np.int64),
         np.empty((2, n_features), np.uint8),
-        np.empty((team.size, 2, CUT_WORDS), np.int64),
+        np.empty((2 * team.size, CUT_WORDS), np.int64),
     )
     goes_small, edges = np.empty(STRIDE, np.uint8), bins.edges[group]
     leaves, heap = np.empty(schedule.n_slots, LEAF), np.empty(schedule.n_slots, np.int64)
@@ -286,7 +272,7 @@ def _boost_set(
 def boost(
     team: Team,
     jobs: Ints,
-    samples: Samples,
+    sets: RowSets,
     bins: Bins,
     bundles: Bundles,
     schedule: Schedule,
@@ -298,5 +284,5 @@ def boost(
     A stage is a round, or the final measuring of the loss. The trees of a round lie side by side.
     """
     inner = team if len(jobs) == 1 else alone(team)
-    arguments = (inner, jobs, samples, bins, bundles, schedule, watch, trees)
+    arguments = (inner, jobs, sets, bins, bundles, schedule, watch, trees)
     for_each(team, _boost_set, len(jobs), arguments)

@@ -33,7 +33,17 @@ class Search(NamedTuple):
     # the running sums of its slopes, and then those of its curvatures and counts.
     pool: Ints
     tried: np.ndarray  # (The smaller new leaf, the larger) × columns.
-    cuts: Ints  # Threads × those two leaves × the words of its best cut.
+    cuts: Ints  # Those two leaves, for each thread in turn × the words of its best cut.
+
+
+class Job(NamedTuple):
+    """Which new leaf to sum and search."""
+
+    slot: int
+    child: int  # 0 for the smaller of the two, and 1 for the larger.
+    sibling: int  # If it holds their parent's histogram, that becomes its own and is searched too.
+    is_tallied: bool  # Whether each shard has summed its own rows of the leaf already.
+    min_count: int  # In each child of a cut.
 
 
 class Steps(NamedTuple):
@@ -53,8 +63,8 @@ def start_search(search: Search, child: int, state: np.uint64, wanted: int) -> N
             state, ticket = draw_below(state, n_features - feature)
             is_tried = signed(ticket) < wanted
         search.tried[child, feature], wanted = is_tried, wanted - is_tried
-    for thread in range(len(search.cuts)):
-        search.cuts[thread, child, _SCORE] = 0
+    for thread in range(len(search.cuts) >> 1):
+        search.cuts[2 * thread + child, _SCORE] = 0
 
 
 @inlined
@@ -72,7 +82,7 @@ def _cuts_between(packed: Ints, count_mask: int, least: int, most: int) -> tuple
 @inlined
 def _beats(score: int, feature: int, best: Ints) -> bool:
     """Return whether a cut is better than the best so far. The first column wins a tie."""
-    return score > best[_SCORE] or (score == best[_SCORE] and feature < best[_FEATURE])
+    return (score > best[_SCORE]) | (score == best[_SCORE]) & (feature < best[_FEATURE])
 
 
 @inlined
@@ -111,22 +121,10 @@ def _search_column(
 
 @uncounted
 def search_columns(
-    thread: int,
-    data: Binned,
-    search: Search,
-    leaves: np.ndarray,
-    slot: int,
-    child: int,
-    sibling: int,
-    is_tallied: bool,
-    min_count: int,
-    steps: Steps,
+    thread: int, data: Binned, search: Search, leaves: np.ndarray, job: Job, steps: Steps
 ) -> None:
-    """Sum and search a thread's share of a new leaf's columns. A root also gets its own sums.
-
-    If a `sibling` holds their parent's histogram, that becomes its own, and is searched too.
-    `is_tallied` says that each shard has summed its own rows of the leaf already.
-    """
+    """Sum and search a thread's share of a new leaf's columns. A root also gets its own sums."""
+    slot, child, sibling, is_tallied, min_count = job
     sizes, tally, pool, leaf = data.bundle_sizes, data.tallies[thread], search.pool, leaves[slot]
     n_threads, spare = len(data.tallies), (len(tally) >> 1) - STRIDE
     tallied = thread * len(sizes) // n_threads
@@ -163,7 +161,7 @@ def search_columns(
                     for word in range(len(sums)):
                         sums[word] -= part[word]
                 if search.tried[turn, feature]:
-                    best = search.cuts[thread, turn]
+                    best = search.cuts[2 * thread + turn]
                     _search_column(sums, feature, data.count_bits, min_count, steps, best)
             feature = search.partners[feature]
 
@@ -173,10 +171,10 @@ def record_split(
     cuts: Ints, child: int, count_bits: int, edges: Floats, l2: float, leaf: Any
 ) -> None:
     """Give a leaf the best of the threads' cuts, or a gain of 0."""
-    best = cuts[0, child]
-    for thread in range(1, len(cuts)):
-        if _beats(cuts[thread, child, _SCORE], cuts[thread, child, _FEATURE], best):
-            best = cuts[thread, child]
+    best = cuts[child]
+    for thread in range(len(cuts) >> 1):
+        other = cuts[2 * thread + child]
+        best = other if _beats(other[_SCORE], other[_FEATURE], best) else best
     slope, curvature, leaf.gain = float(leaf.slope), float(leaf.curvature), 0.0
     unsplit = slope * slope / (curvature + l2)
     if best[_SCORE] <= to_bits(abs(unsplit) * (1.0 + 1e-12)) | _BIN_MASK:

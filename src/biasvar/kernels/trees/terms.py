@@ -103,6 +103,29 @@ def summarise(targets: Targets, lists: Lists, leaf: Any, value: Floats) -> tuple
 
 
 @inlined
+def _sum_terms(targets: Targets, lists: Lists, leaf: Any, slot: int) -> None:
+    words, mask = lists.words, (1 << lists.row_bits) - 1
+    rounding, sums = targets.roundings[slot], targets.sums[slot]
+    has_classes, count_bits = targets.criterion != VARIANCE, rounding.count_bits & 63
+    whole, squares = 0, 0.0
+    for k in range(has_classes * len(sums)):
+        sums[k] = 0
+    for k in range(len(targets.terms)):
+        terms, whole, total = targets.terms[k], 0, 0
+        for place in range(unsigned(leaf.start), unsigned(leaf.start + leaf.size)):
+            at = 2 * (words[place] & mask)
+            own, term = terms[unsigned(at)] >> count_bits, terms[unsigned(at + 1)]
+            if has_classes:
+                sums[unsigned(term)] += own
+            else:
+                total, squares = total + term, _add(squares, float(term) * term / own)
+            whole += own
+        if not has_classes:
+            sums[k] = total
+    rounding.weight, rounding.squares = whole, squares
+
+
+@inlined
 def round_terms(
     targets: Targets,
     lists: Lists,
@@ -115,77 +138,37 @@ def round_terms(
 ) -> None:
     """Fill in the terms and sums of a leaf that was just summarised."""
     words, row_bits, mask = lists.words, lists.row_bits & 63, (1 << lists.row_bits) - 1
-    rounding, sums, count_bits = (
-        targets.roundings[slot],
-        targets.sums[slot],
-        bit_length(float(leaf.count)),
-    )
+    rounding, has_classes = targets.roundings[slot], targets.criterion != VARIANCE
+    rounding.count_bits = count_bits = bit_length(float(leaf.count))
     weight_scale, scale = scale_below(weight, 62 - count_bits), scale_below(spread, SUM_BITS - 1)
-    has_classes, whole, squares = targets.criterion != VARIANCE, 0, 0.0
-    for k in range(has_classes * len(sums)):
-        sums[k] = 0
     for k in range(len(targets.pairs)):
-        pairs, terms, origin, shift = (
-            targets.pairs[k],
-            targets.terms[k],
-            targets.centres[k, 0],
-            targets.centres[k, 1],
-        )
-        whole = total = 0
+        pairs, terms = targets.pairs[k], targets.terms[k]
+        origin, shift = targets.centres[k, 0], targets.centres[k, 1]
         for place in range(unsigned(leaf.start), unsigned(leaf.start + leaf.size)):
             count, at = words[place] >> row_bits, 2 * (words[place] & mask)
             row_weight, target = pairs[unsigned(at)], pairs[unsigned(at + 1)]
             own = int(row_weight * weight_scale)
-            own += own == 0
-            if has_classes:
-                term = int(target)
-                sums[unsigned(term)] += own
-            else:
-                term = int(row_weight * (_centred(target, origin, shift) * scale))
-                total, squares = total + term, _add(squares, float(term) * term / own)
-            terms[unsigned(at)], terms[unsigned(at + 1)] = own << (count_bits & 63) | count, term
-            whole += own
-        if not has_classes:
-            sums[k] = total
-    for k in range(has_classes * len(sums)):
-        value[k] = sums[k] / whole
-    rounding.count_bits, rounding.weight, rounding.squares = count_bits, whole, squares
+            term = target if has_classes else row_weight * (_centred(target, origin, shift) * scale)
+            terms[unsigned(at)] = own + (own == 0) << (count_bits & 63) | count
+            terms[unsigned(at + 1)] = int(term)
+    _sum_terms(targets, lists, leaf, slot)
+    for k in range(has_classes * len(value)):
+        value[k] = targets.sums[slot, k] / rounding.weight
     rounding.unit = 1.0 / weight_scale if has_classes else weight_scale / scale / scale
-    rounding.min_weight = min_weight / weight * whole
-    rounding.worn_weight, rounding.worn_impurity = _WORN * whole, _WORN * squares
+    rounding.min_weight = min_weight / weight * rounding.weight
+    rounding.worn_weight, rounding.worn_impurity = _WORN * rounding.weight, _WORN * rounding.squares
 
 
 @inlined
 def share_sums(targets: Targets, lists: Lists, small: Any, kept: int, added: int) -> None:
     """Sum the terms of the smaller of two new leaves, and take them from their parent's."""
-    words, mask = lists.words, (1 << lists.row_bits) - 1
-    parent, sums, parent_sums = targets.roundings[kept], targets.sums[added], targets.sums[kept]
-    has_classes, count_bits, whole, squares = (
-        targets.criterion != VARIANCE,
-        parent.count_bits & 63,
-        0,
-        0.0,
-    )
-    for k in range(has_classes * len(sums)):
-        sums[k] = 0
-    for k in range(len(targets.terms)):
-        terms, whole, total = targets.terms[k], 0, 0
-        for place in range(unsigned(small.start), unsigned(small.start + small.size)):
-            at = 2 * (words[place] & mask)
-            own, term = terms[unsigned(at)] >> count_bits, terms[unsigned(at + 1)]
-            if has_classes:
-                sums[unsigned(term)] += own
-            else:
-                total, squares = total + term, _add(squares, float(term) * term / own)
-            whole += own
-        if not has_classes:
-            sums[k] = total
-    for k in range(len(sums)):
-        parent_sums[k] -= sums[k]
-    targets.roundings[added] = parent
-    targets.roundings[added].weight, targets.roundings[added].squares = whole, squares
-    parent.weight -= whole
-    parent.squares -= squares
+    roundings, sums = targets.roundings, targets.sums
+    roundings[added] = parent = roundings[kept]
+    _sum_terms(targets, lists, small, added)
+    for k in range(sums.shape[1]):
+        sums[kept, k] -= sums[added, k]
+    parent.weight -= roundings[added].weight
+    parent.squares -= roundings[added].squares
 
 
 @inlined
