@@ -91,6 +91,7 @@ def _trees() -> None:
         bv.HistGradientBoostingClassifier(max_iter=3),
     )
     bv.cross_val_score(bv.DecisionTreeRegressor(), _X[:, :1], _Y)
+    bv.RandomForestClassifier(3).fit(_WIDE, _TWO_CLASSES)
 
 
 def _scores() -> None:
