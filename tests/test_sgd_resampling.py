@@ -177,3 +177,11 @@ def test_learning_rates_refuses_what_it_cannot_train():
         bv.learning_rates(linear_model.SGDRegressor(average=True), *problem())
     with pytest.raises(ValueError, match="rates must be"):
         bv.learning_rates(bv.SGDRegressor(), *problem(), rates=[0.1, np.nan])
+
+
+def test_learning_rates_sees_through_nested_pipelines():
+    X = np.random.default_rng(0).normal(5, 30, (50, 2))
+    flat = make_pipeline(StandardScaler(), bv.SGDRegressor())
+    nested = make_pipeline(make_pipeline(StandardScaler(), make_pipeline(bv.SGDRegressor())))
+    found, expected = (bv.learning_rates(model, X, X[:, 0]).losses for model in (nested, flat))
+    np.testing.assert_array_equal(found, expected)

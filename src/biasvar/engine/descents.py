@@ -14,7 +14,7 @@ from biasvar.kernels.column_scales import measure_columns
 from biasvar.kernels.descent.epoch import NO_CLASS, Method, descent_state
 from biasvar.kernels.descent.training import Descents, Records, Resamples, Stopping, train
 from biasvar.kernels.design import Design, as_design
-from biasvar.kernels.rows import RowSets, all_rows, rows_of, stack_sets
+from biasvar.kernels.rows import RowSets, all_rows, rows_of, set_sizes, stack_sets, weighted_rows
 from biasvar.kernels.table import NO_WEIGHTS
 
 _SECONDS_PER_ROW = 3e-8
@@ -64,11 +64,9 @@ class Trainer:
     def resamples(self, sets: RowSets, seeds: Ints) -> Resamples:
         """Drop rows of weight 0, measure the columns, and set aside rows for early stopping."""
         each = range(len(seeds))
-        if not self._weights.all():
-            kept = [rows[self._weights[rows] > 0] for rows in (rows_of(sets, i) for i in each)]
-            if not all(map(len, kept)):
-                raise ValueError("sample_weight is zero in every training row.")
-            sets = stack_sets(kept)
+        sets = weighted_rows(sets, self.data.weights)
+        if not set_sizes(sets).all():
+            raise ValueError("sample_weight is zero in every training row.")
         centres, factors = self._scalers(sets)
         validation = RowSets(
             sets.rows, sets.starts, sets.starts, frozen(0 * sets.offsets, np.int64)

@@ -82,9 +82,11 @@ def _own_model(model: Any) -> Any:
 
 def _numeric_data(model: Any, data: Dataset, seed: int) -> Dataset:
     """Return the data as the last step of the model sees them."""
-    if isinstance(model, Pipeline) and len(model) > 1:
-        front = Pipeline([*model.steps[:-1], (model.steps[-1][0], _Sink())])
-        data = data.with_features(fit_rows(front, data, np.arange(data.n_rows), seed)[-1].X_)
+    while isinstance(model, Pipeline):
+        if len(model) > 1:
+            front = Pipeline([*model.steps[:-1], (model.steps[-1][0], _Sink())])
+            data = data.with_features(fit_rows(front, data, np.arange(data.n_rows), seed)[-1].X_)
+        model = model[-1]
     matrix = numeric_matrix(data.X)
     if matrix is None or data.targets.shape[1] != 1:
         raise ValueError("X must be a table of numbers, and y a single column.")
@@ -182,7 +184,7 @@ def learning_rates(
     n_jobs : The most threads to use. None means all.
     random_state : Seeds the order of the rows, which all rates share, if the model has no seed.
     """
-    own = _own_model(model[-1] if isinstance(model, Pipeline) else model)
+    own = _own_model(last_step(model))
     schedule = "invscaling" if own.learning_rate == "optimal" else own.learning_rate
     own.set_params(learning_rate=schedule, tol=None, early_stopping=False)
     if epochs is None:
