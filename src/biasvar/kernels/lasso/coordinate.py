@@ -13,6 +13,7 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import helper, inlined, uncounted
+from biasvar.kernels.native import fortran
 from biasvar.kernels.parallel import Team, stopped
 from biasvar.kernels.penalties import soft_threshold
 from biasvar.kernels.vectors import add_scaled, inner
@@ -22,6 +23,7 @@ from biasvar.kernels.vectors import add_scaled, inner
 _DAMPING = 1e-12
 # A larger factor is built only once the sweeps have cost as much as it would.
 _CHEAP_FACTOR = 512
+_MANY_MEMBERS = 64
 # A relative margin under which a tie between columns cannot be ruled out.
 _TIE = 1e-7
 
@@ -107,6 +109,24 @@ def _add_member(problem: Quadratic, j: int) -> None:
 
 
 @uncounted
+def _factorise_at_once(problem: Quadratic, size: int) -> None:
+    """Make a large first factor by LAPACK, which is quicker, unless rounding prevents it."""
+    factor, members, count = problem.factor, problem.members, 0
+    for j in range(size):
+        members[count] = j
+        count += problem.coef[j] != 0.0
+    if count < _MANY_MEMBERS:
+        return
+    for i in range(count):
+        j = members[i]
+        for k in range(i, count):
+            factor[i, k] = problem.gram[j, members[k]]
+        factor[i, i] = (factor[i, i] + problem.l2[j]) * (1.0 + _DAMPING)
+    fortran("dpotrf", ("L", count, factor, len(factor), problem.n_members))
+    problem.n_members[0] = 0 if problem.n_members[0] else count  # It held LAPACK's error code.
+
+
+@uncounted
 def _drop_member(problem: Quadratic, place: int) -> None:
     """Delete a column of the factor, and rotate pairs of rows to make it triangular again."""
     factor, count = problem.factor, problem.n_members[0] - 1
@@ -132,6 +152,8 @@ def _newton_step(problem: Quadratic, size: int) -> bool:
     """
     coef, members, factor = problem.coef, problem.members, problem.factor
     step, slope, trial = problem.work[0], problem.work[1], problem.work[2]
+    if problem.n_members[0] == 0:
+        _factorise_at_once(problem, size)
     for j in range(size):
         trial[j] = coef[j]
     for place in range(problem.n_members[0] - 1, -1, -1):

@@ -289,6 +289,7 @@ def _plain_sweeps(problem: Regression) -> int:
     length *= max(len(problem.chances), 1)
     # With few rows the columns are nearly dependent, and plain sweeps crawl.
     is_short = problem.XT.columns is None and problem.XT.width <= _MAX_GRAM and size <= 3.0 * length
+    is_short &= len(problem.chances) == 0  # Several scores would make one for each Newton step.
     if is_short or size <= _SMALL_GRAM or problem.sizes[1] > max(_SMALL_GRAM, 3.0 * length):
         return 0
     return min(int(size / 4.0 + size * size / (12.0 * length)), _MAX_PLAIN_SWEEPS)
