@@ -17,7 +17,7 @@ from sklearn.utils import _safe_indexing
 
 import biasvar as bv
 from benchmarks.cases import on_one_and_all_cores, regression, shape_name
-from benchmarks.fresh import FAMILIES, ROWS, SPLITTERS, draw_case, draw_columns, log_uniform
+from benchmarks.fresh import FAMILIES, ROWS, SPLITTERS, Case, draw_case, draw_columns, log_uniform
 from biasvar.augmenters import Jitter
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -193,7 +193,7 @@ def near_in_simulation(ours, theirs):
     assert ours == pytest.approx(theirs, rel=0.2)
 
 
-def race_simulation(race, job, case, ours, theirs, rounds):
+def race_on_fresh_data(race, job, case, ours, theirs, rounds):
     """With about as many rows as columns, a linear fit's loss is too erratic for so few rounds to
     show agreement. It is then checked on ten times as many, which are not timed.
     """
@@ -205,9 +205,7 @@ def race_simulation(race, job, case, ours, theirs, rounds):
     race_case(race, job, case, *timed, agree)
 
 
-@kinds
-def test_simulate(race, random, kind):
-    case, rounds = case_of(random, kind, 20), 20
+def race_simulate(race, random, case, rounds=20):
     model, their, (truth, sample_X) = case.ours(), their_model(case), population_of(case)
     X_test, y_test = draw_from(case, random, 1000)
     options = {"X_test": X_test, "n_jobs": -1, **known_truth(case)}
@@ -222,7 +220,19 @@ def test_simulate(race, random, kind):
     def ours(rounds):
         return bv.simulate(model, truth, sample_X, rounds=rounds, **options).loss
 
-    race_simulation(race, "simulate", case, ours, theirs, rounds)
+    race_on_fresh_data(race, "simulate", case, ours, theirs, rounds)
+
+
+@kinds
+def test_simulate(race, random, kind):
+    race_simulate(race, random, case_of(random, kind, 20))
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso"])
+def test_simulate_wide_data_sets(race, random, name):
+    family = next(each for each in FAMILIES if each.name == name)
+    shape = log_uniform(random, ROWS[0], 100), log_uniform(random, 300, 1000)
+    race_simulate(race, random, Case(family, *regression(*shape), False, {}, "", True))
 
 
 @pytest.mark.parametrize("family", [FAMILIES[0], FAMILIES[5]], ids=["Ridge", "DecisionTree"])
@@ -230,7 +240,7 @@ def test_how_many_folds(race, random, family):
     case, rounds, plans = draw_case(random, family, 600, []), 10, [2, 5]
     model, their, n = case.ours(), their_model(case), len(case.y)
     scoring = "accuracy" if case.is_classes else "neg_mean_squared_error"
-    options = {"cv": plans, **known_truth(case)}
+    options = {"cv": plans, "n_jobs": -1, **known_truth(case)}
 
     def one_round(seed):
         X, y = draw_from(case, np.random.default_rng(seed), n + max(2000, 10 * n))
@@ -244,7 +254,7 @@ def test_how_many_folds(race, random, family):
     def ours(rounds):
         return bv.how_many_folds(model, *population_of(case), rounds=rounds, **options).true_score
 
-    race_simulation(race, "how_many_folds", case, ours, theirs, rounds)
+    race_on_fresh_data(race, "how_many_folds", case, ours, theirs, rounds)
 
 
 @pytest.mark.parametrize("family", [FAMILIES[0], FAMILIES[3]], ids=["Ridge", "LogisticRegression"])

@@ -79,7 +79,7 @@ def test_bagging_leaves_the_shared_variance_and_the_same_bias():
             lambda rng, n: rng.random((n, 4)),
             n=60,
             noise=0.5,
-            rounds=500,
+            rounds=2000,
         )
         for size in (1, 2, 5, 20)
     }

@@ -33,15 +33,21 @@ def test_the_bias_of_each_plan_is_the_exact_one():
 
 
 def test_classifiers_with_chosen_plans_are_repeatable():
-    def study():
+    def study(n_jobs=None):
         return bv.how_many_folds(
-            GaussianNB(), lambda X: expit(3 * X[:, 0]), sample_X, n=60, rounds=4, cv=[0.5, 3]
+            GaussianNB(),
+            lambda X: expit(3 * X[:, 0]),
+            sample_X,
+            n=60,
+            rounds=5,
+            cv=[0.5, 3],
+            n_jobs=n_jobs,
         )
 
     first = study()
-    assert (first.metric, first.estimates.shape) == ("accuracy", (2, 4))
+    assert (first.metric, first.estimates.shape) == ("accuracy", (2, 5))
     assert 0.7 < first.true_score < 0.85
-    assert first.to_dict() == study().to_dict()
+    assert first.to_dict() == study(2).to_dict()
     assert "3-fold cross-validation" in repr(first)
 
 

@@ -13,6 +13,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import LinearSVC
 
 import biasvar as bv
+from biasvar.questions import population
 from tests.oracles import decomposition as oracle
 
 
@@ -183,6 +184,32 @@ def test_wide_data_sets_give_what_refitting_does(front, model):
         for steps in (front, [FunctionTransformer(), *front])  # An unknown step has no shortcut.
     )
     np.testing.assert_allclose(fast.predictions, refitted.predictions, atol=1e-9)
+
+
+def test_fitting_wide_data_sets_on_several_threads_changes_nothing():
+    def run(n_jobs):
+        model, options = bv.Ridge(), {"n": 70, "rounds": 5, "X_test": 9, "n_jobs": n_jobs}
+        return bv.simulate(model, sine, lambda rng, n: rng.random((n, 1000)), **options)
+
+    np.testing.assert_array_equal(run(1).predictions, run(2).predictions)
+
+
+def test_stacks_of_any_size_and_type_hold_each_data_set_whole(monkeypatch):
+    monkeypatch.setattr(population, "_BATCH_CELLS", 120)
+    monkeypatch.setattr(population, "_STREAM_CELLS", 80)
+    fits = [
+        bv.simulate(
+            bv.Ridge(),
+            lambda X: X[:, 0] ** 2,
+            lambda rng, n, kind=kind: rng.integers(9, size=(n, 2)).astype(kind),
+            n=20,
+            rounds=7,
+            X_test=np.eye(2),
+        ).predictions
+        for kind in (float, int)
+    ]
+    np.testing.assert_allclose(*fits)
+    assert len(np.unique(fits[0], axis=0)) == 7
 
 
 def test_drawing_on_several_threads_changes_nothing():

@@ -11,13 +11,20 @@ from biasvar.engine.copies import seeded_clone, unset_seeds
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Answers, Learner, Response, Scaling
 from biasvar.engine.moments_route import LinearFits, predict_fits
+from biasvar.engine.python_threads import in_threads
 from biasvar.engine.splits import Splits
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.scaler import scaler_divisors
-from biasvar.kernels.threads import single_blas_thread
+from biasvar.kernels.threads import available_threads, single_blas_thread
 
 # Below this many columns, one batch of moments beats a fit for each set, however short the sets.
 _FEW_COLUMNS = {"LinearRegression": 0, "Ridge": 200, "Lasso": 200, "ElasticNet": 200}
+# A smaller fit spends most of its time in Python, where threads only wait for each other.
+_THREADED_CELLS = 2**16
+
+
+def _is_own(model: Any) -> bool:
+    return type(model).__module__.startswith("biasvar.")
 
 
 def _parts(data: Dataset) -> dict[str, Any]:
@@ -88,7 +95,9 @@ class SeparateFits(Learner):
             np.zeros((*shape, k)),
             np.zeros(shape, bool),
         )
-        for index, seed in enumerate(seeds):
+
+        @np.errstate(all="ignore")
+        def fit_set(index: int, seed: int) -> None:
             rows, weights = data.distinct(splits.train_rows(index))
             X = data.matrix[rows]
             centre, divisors = self._scale(X, np.ones(len(X)) if weights is None else weights)
@@ -100,6 +109,11 @@ class SeparateFits(Learner):
                     continue
                 fits.centres[index], fits.coefs[index, place] = centre, fitted.coef_ / divisors
                 fits.levels[index, place], fits.solved[index, place] = fitted.intercept_, True
+
+        # scikit-learn's checks swap the warning filters, which is not safe in threads.
+        is_threaded = data.set_size * p > _THREADED_CELLS and _is_own(self.models[0])
+        threads = available_threads() if is_threaded else 1
+        in_threads(threads, fit_set, range(len(splits)), seeds.tolist())
         return Answers({"predict": predict_fits(data, splits, fits)}, fits.solved.T)
 
 
@@ -115,5 +129,5 @@ def stack_aware(
     if not isinstance(data, Stack) or X.shape[1] < max(few_columns, data.set_size):
         return usual(models, data, scaling)
     # scikit-learn's own models predict in float32 when given it.
-    is_exact = X.dtype == np.float64 or type(model).__module__.startswith("biasvar.")
+    is_exact = X.dtype == np.float64 or _is_own(model)
     return SeparateFits(models, data, scaling) if is_exact and isinstance(X, np.ndarray) else None

@@ -18,6 +18,7 @@ from biasvar.kernels.arrays import Floats
 from biasvar.kernels.threads import thread_limit
 from biasvar.questions.population import (
     Population,
+    drawing_threads,
     fast_generator,
     naming_rare_classes,
     stacked_plan,
@@ -107,12 +108,11 @@ def how_many_folds(
 
     Parameters
     ----------
-    model, truth, sample_X, n, noise : as for `simulate`.
+    model, truth, sample_X, n, noise, n_jobs : as for `simulate`.
     rounds : the number of data sets.
     cv : a list of the plans to try, each as for `evaluate`. The default is a 30% holdout, 2, 5 and
         10 folds, and leave-one-out, which takes n fits a round if the model has no shortcut.
     metric : one name, as for `evaluate`.
-    n_jobs : a cap on threads, and the number of joblib workers on the `refit` route.
     random_state : seeds the data, the splits, and any `random_state` of the model that is None.
     """
     check_number("n", n, at_least=2, whole=True)
@@ -126,8 +126,10 @@ def how_many_folds(
     population = Population(truth, sample_X, noise, is_classifier(model))
     random = fast_generator(random_state)
     true_scores, found = np.empty(rounds), np.empty((rounds, len(cv), 3))
-    for index in range(rounds):
-        drawn = population.draw(random, n + max(_MIN_TEST_ROWS, _TEST_ROWS_PER_ROW * n))
+    n_rows = n + max(_MIN_TEST_ROWS, _TEST_ROWS_PER_ROW * n)
+    for index, drawn in enumerate(
+        population.data_sets(random, n_rows, rounds, drawing_threads(n_jobs))
+    ):
         data, seed = drawn.take(np.arange(n)), as_seed(random)
         card = Scorecard.of(metric, data)
         with progress(None), thread_limit(n_jobs), naming_rare_classes(data, n, 1):

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from biasvar.engine.chunks import runs
 from biasvar.engine.dataset import Dataset, stack_rows
 from biasvar.engine.plans import Plan
 from biasvar.engine.python_threads import in_threads
@@ -15,16 +15,28 @@ from biasvar.engine.splits import Splits
 from biasvar.inputs import as_seed, check_finite, check_length, check_number, count_rows
 from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.rows import repeat_set, row_sets
+from biasvar.kernels.threads import available_threads, thread_limit
 
 # Cells of X that are drawn at a time, unless enough data sets to share among threads have more.
 _BATCH_CELLS, _FEWEST_STACKED = 2**22, 2
 _STREAM_CELLS = 2**16  # Drawn from one random stream, by one thread.
+_MOST_HELD = 8  # Whole data sets, each drawn by one thread.
 
 
 def with_columns(X: Any) -> Any:
     """Return X with two axes: a vector is one column."""
     X = X if hasattr(X, "shape") else np.asarray(X)
     return np.asarray(X)[:, None] if len(X.shape) == 1 else X
+
+
+def _is_plain(X: Any) -> bool:
+    return type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2
+
+
+def drawing_threads(n_jobs: int | None) -> int:
+    """`sample_X` and `truth` are the user's own, so threads need their say-so."""
+    with thread_limit(n_jobs):
+        return 1 if n_jobs is None else available_threads()
 
 
 def fast_generator(random_state: Any) -> np.random.Generator:
@@ -102,27 +114,55 @@ class Population:
         expected = self.expected(X)
         if self.classify:
             y = (random.random((len(expected), 1)) >= expected.cumsum(axis=1)[:, :-1]).sum(axis=1)
-            return Dataset(X, y, frozen(y[:, None]), np.arange(expected.shape[1]))
+            return self._dataset(X, frozen(y[:, None]), np.arange(expected.shape[1]))
         noisy = random.standard_normal(expected.shape)
         noisy *= self.noise
-        targets = frozen(np.add(noisy, expected, out=noisy))
-        return Dataset(X, targets[:, 0] if targets.shape[1] == 1 else targets, targets)
+        return self._dataset(X, frozen(np.add(noisy, expected, out=noisy)), None)
 
-    def draw(self, random: np.random.Generator, n: int) -> Dataset:
-        """Draw one data set of n rows."""
-        return self.labelled(random, self.features(random, n))
+    def _dataset(self, X: Any, targets: Floats, classes: np.ndarray | None) -> Dataset:
+        y = targets[:, 0] if targets.shape[1] == 1 else targets
+        return Dataset(X, y.astype(np.int64) if self.classify else y, targets, classes)
 
-    def _tables(
-        self, random: np.random.Generator, n: int, count: int, width: int, threads: int
-    ) -> list[Any]:
-        """Draw the features of several data sets. The number of threads changes nothing."""
-        step = max(1, _STREAM_CELLS // (n * width))
-        sizes = [min(step, count - first) for first in range(0, count, step)]
+    def data_sets(
+        self, random: np.random.Generator, n: int, rounds: int, threads: int
+    ) -> Iterator[Dataset]:
+        """Yield `rounds` data sets of n rows. The number of threads changes nothing."""
 
-        def draw(stream: np.random.Generator, size: int) -> list[Any]:
-            return [self.features(stream, n) for _ in range(size)]
+        def draw(stream: np.random.Generator) -> Dataset:
+            return self.labelled(stream, self.features(stream, n))
 
-        return list(chain.from_iterable(in_threads(threads, draw, random.spawn(len(sizes)), sizes)))
+        for run in runs(rounds, min(threads, _MOST_HELD)):
+            yield from in_threads(threads, draw, random.spawn(run.stop - run.start))
+
+    def _stack(
+        self, random: np.random.Generator, n: int, count: int, X_test: Any, room: Any, threads: int
+    ) -> Dataset:
+        """Draw one stack. Plain rows go straight into `room`, while they are in the cache."""
+        width = X_test.shape[1]
+
+        def placed(stream: np.random.Generator, X: Any, first_row: int) -> Dataset:
+            data = self.labelled(stream, X)
+            if room is None or not _is_plain(X):
+                return data
+            place = room[first_row : first_row + len(X)]
+            place[:] = X
+            return data.with_features(place)
+
+        def draw(stream: np.random.Generator, run: slice) -> Dataset:
+            tables = [self.features(stream, n) for _ in range(run.start, run.stop)]
+            if tables[0].shape[1:] != X_test.shape[1:]:
+                raise ValueError(
+                    f"X_test has {width} columns but sample_X gives {tables[0].shape[1]}."
+                )
+            return placed(stream, stack_rows(tables) if tables[1:] else tables[0], run.start * n)
+
+        shares = list(runs(count, max(1, _STREAM_CELLS // (n * width))))
+        parts = in_threads(threads, draw, random.spawn(len(shares)), shares)
+        parts.append(placed(random, X_test, count * n))
+        tables, targets = [p.X for p in parts], frozen(np.concatenate([p.targets for p in parts]))
+        is_placed = room is not None and all(map(_is_plain, tables))
+        X = room[: len(targets)] if is_placed else stack_rows(tables)
+        return self._dataset(X, targets, parts[0].classes)
 
     def stacks(
         self, random: np.random.Generator, n: int, rounds: int, X_test: Any, threads: int
@@ -130,14 +170,12 @@ class Population:
         """Draw `rounds` data sets of n rows, and yield them several at a time, with their count.
 
         Each stack holds its data sets one after another and then the rows of `X_test`, so that
-        the engine can treat the data sets as the splits of one plan.
+        the engine can treat the data sets as the splits of one plan. It overwrites the last one.
+        The number of threads changes nothing.
         """
-        width = X_test.shape[1]
-        at_a_time = max(_FEWEST_STACKED, _BATCH_CELLS // (n * width))
-        for first in range(0, rounds, at_a_time):
-            tables = self._tables(random, n, min(at_a_time, rounds - first), width, threads)
-            if tables[0].shape[1:] != X_test.shape[1:]:
-                raise ValueError(
-                    f"X_test has {width} columns but sample_X gives {tables[0].shape[1]}."
-                )
-            yield self.labelled(random, stack_rows([*tables, X_test])), len(tables)
+        n_test, width = X_test.shape[:2]
+        at_a_time = min(rounds, max(_FEWEST_STACKED, _BATCH_CELLS // (n * width)))
+        room = np.empty((at_a_time * n + n_test, width)) if _is_plain(X_test) else None
+        for run in runs(rounds, at_a_time):
+            count = run.stop - run.start
+            yield self._stack(random, n, count, X_test, room, threads), count

@@ -12,10 +12,10 @@ from biasvar.engine.resampling import Resampler
 from biasvar.engine.stacks import Stack
 from biasvar.inputs import as_seed, check_number, count_rows
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.threads import available_threads, thread_limit
 from biasvar.questions.loss_terms import SplitLoss, choose_loss, clipped_log, row_dots
 from biasvar.questions.population import (
     Population,
+    drawing_threads,
     fast_generator,
     naming_rare_classes,
     stacked_plan,
@@ -135,7 +135,7 @@ def simulate(
         "squared", or "zero_one" for a classifier that gives no probabilities.
     X_test : the points at which the fits are compared, or how many to draw.
     n_jobs : cap on threads, and joblib's number of jobs for models that are refitted. If it is
-        given, `sample_X` is called from that many threads, each with an `rng` of its own.
+        given, `sample_X` and `truth` are called from that many threads, each with its own `rng`.
     random_state : seeds the data, and each `random_state` of the model that is None.
     """
     check_number("n", n, at_least=1, whole=True)
@@ -151,11 +151,8 @@ def simulate(
     expected = population.expected(X_test)
     split = choose_loss(loss, model, np.arange(expected.shape[1]) if population.classify else None)
 
-    with thread_limit(n_jobs):  # sample_X is the user's own, so threads need their say-so.
-        threads = 1 if n_jobs is None else available_threads()
-
     def batches() -> Iterator[Floats]:
-        for data, count in population.stacks(random, n, rounds, X_test, threads):
+        for data, count in population.stacks(random, n, rounds, X_test, drawing_threads(n_jobs)):
             resampler = Resampler([model], Stack.of(data, n), n_jobs=n_jobs, seed=as_seed(random))
             plan = stacked_plan(n, count, data.n_rows)
             with naming_rare_classes(data, n, count):
