@@ -1,7 +1,6 @@
 """A model that adds rows of its own making to whatever it is trained on."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +20,6 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.refit import weight_keywords
 from biasvar.engine.routes import may_have_learner
-from biasvar.engine.scaled_splits import ScaledLearner
 from biasvar.inputs import as_seed, check_length, check_weights, count_rows
 
 
@@ -64,10 +62,8 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
         cls, models: Sequence[Self], data: Dataset, scaling: Scaling | None
     ) -> Learner | None:
         inner, first = [each.model for each in models], models[0]
-        if not all(map(may_have_learner, inner)):
+        if scaling is not None or not all(map(may_have_learner, inner)):
             return None
-        if scaling is not None:
-            return ScaledLearner(data, scaling, models, partial(cls._learner, models, scaling=None))
         try:
             return AugmentedLearner(inner, first.augmenter, first.random_state, data)
         except ValueError:  # `fit` will say what is wrong.
