@@ -90,6 +90,34 @@ def test_l1_logistic_fit(race):
     )
 
 
+@pytest.mark.parametrize(("classes", "correlation"), [(2, 0.0), (2, 0.8), (5, 0.0)])
+def test_wide_logistic_folds(race, classes, correlation):
+    X, y = classification(1500, 2500, classes, correlation)
+    ours, theirs = bv.LogisticRegression(), linear_model.LogisticRegression(max_iter=1000)
+    folds = partial(model_selection.cross_val_score, theirs, X, y)
+    race(
+        "LogisticRegression, 5 folds",
+        f"{case_name(1500, 2500, correlation)}, {classes} classes",
+        partial(bv.cross_val_score, ours, X, y),
+        {"scikit-learn": on_one_and_all_cores(folds)},
+        {"scikit-learn": 2},
+        lambda ours, theirs: np.testing.assert_allclose(ours.mean(), theirs.mean(), atol=0.01),
+    )
+
+
+def test_wide_multinomial_elastic_net(race):
+    X, y = classification(300, 1000, 5)
+    peer = linear_model.LogisticRegression(l1_ratio=0.5, solver="saga", random_state=0)
+    race(
+        "LogisticRegression.fit, elastic net",
+        "300×1,000, 5 classes",
+        lambda: bv.LogisticRegression(l1_ratio=0.5).fit(X, y),
+        {"scikit-learn": lambda: peer.fit(X, y)},
+        {"scikit-learn": 1},
+        no_worse(lambda model: logistic_objective(model, X, y)),
+    )
+
+
 @pytest.mark.parametrize(
     ("n", "p", "correlation", "eps", "target"),
     [

@@ -386,3 +386,14 @@ def test_a_sparse_tables_full_column_may_have_a_large_offset(l1_ratio):
     model, pairs = LogisticRegression(l1_ratio=l1_ratio), pairs_of("folds", 150)
     found = resampled([model], sparse.csr_array(X), y, pairs)[0][0]
     assert_allclose(found, refitted(model, X, y, pairs), atol=2e-3)
+
+
+def test_a_weak_penalty_on_wide_counts_leaves_no_oversized_coefficients():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X, y = np.exp(2 * rng.normal(size=(40, 470))).round(), np.arange(40) % 2
+        found, least = (
+            logistic_objective(LogisticRegression(C=1e3, tol=tol).fit(X, y), X, y)
+            for tol in (1e-4, 1e-9)
+        )
+        assert found < 2 * least

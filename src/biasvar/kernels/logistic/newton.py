@@ -42,6 +42,7 @@ from biasvar.kernels.logistic.search import (
     drift,
     line_search,
     new_search,
+    objective,
 )
 from biasvar.kernels.logistic.single_steps import new_track, search_track, start_track
 from biasvar.kernels.logistic.sketch import new_sketch, total_bend, weigh_sketch
@@ -58,6 +59,8 @@ _SHORT_STEP = 0.05
 _STALE = 2.0
 # Steps in float32 go no further than this share of the first decrement.
 _SINGLE_TOL = 1e-5
+# The curvature along the parameters themselves is seldom more than this multiple of the objective.
+_SCALE_BEND = 30.0
 
 
 class Anchor(NamedTuple):
@@ -122,6 +125,16 @@ def _remember(
         product += step[j] * change[j]
     step[len(gradient)] = product
     return product > 0.0
+
+
+@uncounted
+def _is_level(search: Search, gradient: Floats, tol: float) -> bool:
+    """Look for a slope that a cheap curvature can hide: along a column, or along `theta` itself."""
+    for j in range(len(gradient)):
+        if abs(gradient[j]) > tol * search.total_weight:
+            return False
+    slope, bend = inner(gradient, search.theta), _SCALE_BEND * objective(search, search.theta)
+    return slope * slope <= tol * tol * search.total_weight * bend
 
 
 @uncounted
@@ -199,9 +212,7 @@ def _fit(
             rate = min(max(decrement / previous, 0.05), 1.0) if is_anchored and step else 1.0
             is_small = rate * decrement <= schedule.tol * min(first, 1.0)
             if is_small and not is_hessian and not schedule.is_rough:
-                # A cheap curvature can hide a slope, as beside a factor that all columns share.
-                for j in range(size):
-                    is_small &= abs(gradient[j]) <= schedule.tol * search.total_weight
+                is_small = _is_level(search, gradient, schedule.tol)
             is_last, previous = step == steps, decrement
             needs_proof = is_hessian and not schedule.is_rough
             is_done = decrement <= NEGLIGIBLE or (is_small and not needs_proof)
