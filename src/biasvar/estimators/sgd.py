@@ -117,7 +117,7 @@ class SGDClassifier(LinearClassifier, BaseSGD):
     Parameters
     ----------
     loss : "hinge" or "log_loss".
-    class_weight : A dict from label to weight, or "balanced" to give each class the same total.
+    class_weight : A dict from label to weight, or "balanced" to even out the row counts.
     n_jobs : The most threads that `fit` spreads the classes over. None means all.
 
     Attributes
