@@ -71,7 +71,7 @@ def test_sparse_input_reaches_the_members():
 
 
 def test_bagging_leaves_the_shared_variance_and_the_same_bias():
-    """Variance is ρσ² + (1 − ρ)σ²/B. Here σ² comes from B = 1, and ρ from B = 2."""
+    """Variance is ρσ² + (1 − ρ)σ²/B. Here σ² comes from B = 1, and ρ from B = 20."""
     results = {
         size: bv.simulate(
             bv.BaggingRegressor(n_estimators=size),
@@ -79,14 +79,15 @@ def test_bagging_leaves_the_shared_variance_and_the_same_bias():
             lambda rng, n: rng.random((n, 4)),
             n=60,
             noise=0.5,
-            rounds=2000,
+            rounds=1500,
         )
         for size in (1, 2, 5, 20)
     }
     single = results[1].variance
-    correlation = 2 * results[2].variance / single - 1
+    correlation = (20 * results[20].variance / single - 1) / 19
     assert 0.1 < correlation < 0.5
-    for size in (5, 20):
+    for size in (2, 5):
         expected = correlation * single + (1 - correlation) * single / size
-        assert results[size].variance == pytest.approx(expected, rel=0.05)
+        assert results[size].variance == pytest.approx(expected, rel=0.03)
+    for size in (5, 20):
         assert results[size].bias2 == pytest.approx(results[1].bias2, rel=0.08)

@@ -1,6 +1,5 @@
 """Data sets that share no rows, stacked so that a learner can take them as splits of one table."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -19,6 +18,7 @@ from biasvar.kernels.threads import available_threads, single_blas_thread
 
 # Below this many columns, one batch of moments beats a fit for each set, however short the sets.
 _FEW_COLUMNS = {"LinearRegression": 0, "Ridge": 200, "Lasso": 200, "ElasticNet": 200}
+_MANY_COLUMNS = 300
 # A smaller fit spends most of its time in Python, where threads only wait for each other.
 _THREADED_CELLS = 2**16
 
@@ -117,6 +117,17 @@ class SeparateFits(Learner):
         return Answers({"predict": predict_fits(data, splits, fits)}, fits.solved.T)
 
 
+def _are_wide(models: Sequence[Any], data: Stack) -> bool:
+    name, n, p = type(models[0]).__name__, data.set_size, data.matrix.shape[1]
+    if name not in _FEW_COLUMNS:
+        return False
+    # On nearly square sets, `fit` has quicker ways than moments for all but ridge.
+    is_lone = len(models) == 1 and _is_own(models[0]) and isinstance(data.matrix, np.ndarray)
+    return p >= max(_FEW_COLUMNS[name], n) or (
+        is_lone and name != "Ridge" and p >= max(_MANY_COLUMNS, n / 3)
+    )
+
+
 def stack_aware(
     usual: Callable[..., Learner | None],
     models: Sequence[Any],
@@ -125,8 +136,7 @@ def stack_aware(
 ) -> Learner | None:
     """Return `usual(models, data, scaling)`, unless these are linear models on wide sets."""
     model, X = models[0], data.matrix
-    few_columns = _FEW_COLUMNS.get(type(model).__name__, math.inf)
-    if not isinstance(data, Stack) or X.shape[1] < max(few_columns, data.set_size):
+    if not (isinstance(data, Stack) and _are_wide(models, data)):
         return usual(models, data, scaling)
     # scikit-learn's own models predict in float32 when given it.
     is_exact = X.dtype == np.float64 or _is_own(model)
