@@ -348,8 +348,10 @@ def test_a_population_that_is_not_finite_is_named(name, value, word):
 )
 def test_each_sample_gets_its_own_statistic(name, function, n):
     def sample(rng, shape):
-        return 1e6 + rng.integers(9, size=shape) / 4
+        drawn.append(1e6 + rng.integers(9, size=shape) / 4)
+        return drawn[-1]
 
+    drawn = []
     found = bv.sampling_distribution(name, sample, n=n, rounds=20)
-    wanted = function(sample(np.random.default_rng(0), (20, n)), axis=1)
+    wanted = function(np.concatenate(drawn), axis=1)
     np.testing.assert_allclose(found.values, wanted, rtol=1e-12)

@@ -152,7 +152,8 @@ class AugmentedLearner(Learner):
 
     def _is_faithful(self, stack: Dataset) -> bool:
         """Return whether the stack's test rows would be answered as the data's own are."""
-        if stack.matrix is None or not np.array_equal(stack.classes, self.data.classes):
+        # It holds every class of the data, so any other label makes its list longer.
+        if stack.matrix is None or stack.n_classes != self.data.n_classes:
             return False
         if stack.matrix.dtype == self.data.matrix.dtype:
             return True

@@ -40,7 +40,7 @@ def drawing_threads(n_jobs: int | None) -> int:
 
 
 def fast_generator(random_state: Any) -> np.random.Generator:
-    """Drawing takes most of a linear model's time, and SFC64 is NumPy's fastest source of bits."""
+    """Drawing takes most of a cheap study's time, and SFC64 is NumPy's fastest source of bits."""
     return np.random.Generator(np.random.SFC64(as_seed(random_state)))
 
 
