@@ -144,6 +144,20 @@ def test_forest_on_one_hot_columns(race):
     )
 
 
+def test_tree_predicts_wide_float32_rows(race):
+    X, y = classification(800, 1_800, 5)
+    X = X.astype(np.float32)
+    ours, theirs = (home.DecisionTreeClassifier(max_features=9).fit(X, y) for home in (bv, tree))
+    race(
+        "DecisionTreeClassifier.predict",
+        shape_name(*X.shape) + ", float32",
+        lambda: ours.predict(X),
+        {"scikit-learn": lambda: theirs.predict(X)},
+        {"scikit-learn": 1},
+        np.testing.assert_array_equal,
+    )
+
+
 def our_folds(X, y):
     model = bv.HistGradientBoostingRegressor(early_stopping=False)
     return bv.cross_val_score(model, X, y, cv=FOLDS)

@@ -386,6 +386,13 @@ def test_a_value_midway_between_two_others_goes_left_in_any_unit(unit):
     np.testing.assert_array_equal(model.predict(X[1::2]), X[:-1:2, 0])
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_float32_rows_meet_thresholds_in_float64(order):
+    """The threshold lies between two neighbouring float32 values, and would round to the upper."""
+    X = np.array([[1, 0], [np.nextafter(np.float32(1), 2), 0]], np.float32, order=order)
+    np.testing.assert_array_equal(bv.DecisionTreeRegressor().fit(X, [0, 1]).predict(X), [0, 1])
+
+
 def test_both_zeros_are_one_value():
     X = np.tile([0.0, -0.0], 10)[:, None]
     assert bv.DecisionTreeRegressor().fit(X, np.tile([0, 1], 10)).get_n_leaves() == 1

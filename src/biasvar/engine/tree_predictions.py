@@ -15,11 +15,11 @@ _LEAST_BLOCK = 128
 
 
 def as_grid(X: np.ndarray) -> Grid:
-    """View a matrix as trees read it. Neither C nor Fortran order is copied."""
-    n_rows, width = X.shape
+    """View a matrix as trees read it. Neither C nor Fortran order is copied, nor is float32."""
+    (n_rows, width), dtype = X.shape, np.float32 if X.dtype == np.float32 else np.float64
     if abs(X.strides[0]) < abs(X.strides[1]):
-        return Grid(frozen(X.T).ravel(), 1, n_rows, width)
-    return Grid(frozen(X).ravel(), width, 1, width)
+        return Grid(frozen(X.T, dtype).ravel(), 1, n_rows, width)
+    return Grid(frozen(X, dtype).ravel(), width, 1, width)
 
 
 def add_predictions(X: Grid, sets: RowSets, trees: Trees, out: Floats) -> None:

@@ -26,7 +26,7 @@ _PREFETCHED_COLUMNS = 512
 class Grid(NamedTuple):
     """A matrix in C or Fortran order."""
 
-    cells: Floats
+    cells: np.ndarray  # Of float64 or float32.
     row_step: int
     column_step: int
     width: int
@@ -34,7 +34,7 @@ class Grid(NamedTuple):
 
 @inlined
 def _cell(X: Grid, row_start: int, feature: int) -> float:
-    return X.cells[unsigned(row_start + feature * X.column_step)]
+    return np.float64(X.cells[unsigned(row_start + feature * X.column_step)])
 
 
 @inlined
@@ -53,7 +53,7 @@ def walk(X: Grid, rows: Ints, nodes: np.ndarray, reached: Ints, moving: Ints) ->
     done, credit = 0, 4 * _TURN_COST
     while done < len(rows) and credit > 0:
         if done + 1 < len(rows) and X.row_step <= _PREFETCHED_COLUMNS:
-            for ahead in range(0, X.row_step, CACHE_LINE_BYTES // 8):
+            for ahead in range(0, X.row_step, CACHE_LINE_BYTES // X.cells.itemsize):
                 prefetch(X.cells, rows[done + 1] * X.row_step + ahead)
         row, index = rows[done] * X.row_step, signed(0)
         while index >= 0:
