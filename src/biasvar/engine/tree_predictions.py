@@ -30,4 +30,4 @@ def add_predictions(X: Grid, sets: RowSets, trees: Trees, out: Floats) -> None:
     seconds = 3e-9 * len(out) * trees.roots.shape[1] * depth
     block = min(BLOCK_ROWS, max(_LEAST_BLOCK, -(-len(out) // 8)))
     n_blocks = -(-int(set_sizes(sets).max()) // block)
-    threads.run(add_trees, X, sets, trees, block, n_blocks, out, seconds=seconds)
+    threads.run(add_trees, X, sets, trees, block, n_blocks, out, seconds=seconds, uses_blas=False)
