@@ -342,16 +342,14 @@ def test_a_population_that_is_not_finite_is_named(name, value, word):
         bv.sampling_distribution(name, lambda rng, shape: rng.choice([1, 2, 3, value], shape), n=2)
 
 
-@pytest.mark.parametrize("n", [1, 2, 7, 100, 101])
+@pytest.mark.parametrize("n", [1, 2, 3, 6, 7, 100, 101])
 @pytest.mark.parametrize(
     ("name", "function"), [("mean", np.mean), ("variance", np.var), ("median", np.median)]
 )
 def test_each_sample_gets_its_own_statistic(name, function, n):
     def sample(rng, shape):
-        drawn.append(1e6 + rng.integers(9, size=shape) / 4)
-        return drawn[-1]
+        return 1e6 + rng.integers(9, size=shape) / 4
 
-    drawn = []
     found = bv.sampling_distribution(name, sample, n=n, rounds=20)
-    wanted = function(np.concatenate(drawn), axis=1)
+    wanted = function(sample(np.random.default_rng(0), (20, n)), axis=1)
     np.testing.assert_allclose(found.values, wanted, rtol=1e-12)

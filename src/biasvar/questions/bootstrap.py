@@ -13,7 +13,6 @@ from biasvar.inputs import as_seed, check_choice, check_fits, check_number
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.threads import thread_limit
 from biasvar.kernels.user_statistic import SHAPE_CHANGED
-from biasvar.questions.population import fast_generator
 from biasvar.questions.result import PlottedResult, Result, Summary, Table, percent
 from biasvar.questions.statistics import make_statistic
 from biasvar.questions.statistics.base import Statistic
@@ -268,10 +267,10 @@ def sampling_distribution(
     check_number("rounds", rounds, at_least=2, whole=True)
     check_fits(f"{rounds:,} samples of size {n:,}", 32.0 * (rounds + n), "Lower rounds or n.")
     seed, n = as_seed(random_state), int(n)
-    random = fast_generator(seed)
-    # A moment takes one vector. Other batches start small, until the width of a row is known.
-    is_moment = isinstance(statistic, str) and statistic in MOMENTS
-    parts, done, size = [], 0, _SAMPLE_CELLS // (n if is_moment else 256 * n)
+    random = np.random.default_rng(seed)
+    # These take one vector. Other batches start small, until the width of a row is known.
+    is_narrow = isinstance(statistic, str) and statistic in (*MOMENTS, "median")
+    parts, done, size = [], 0, _SAMPLE_CELLS // (n if is_narrow else 256 * n)
     with thread_limit(n_jobs):
         while done < rounds:
             count = min(max(size, 1), int(rounds) - done)

@@ -1,5 +1,6 @@
 """The statistics that go by name."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +27,7 @@ from biasvar.metrics.resampled import Reweighted, count_batches, reweighted
 from biasvar.questions.statistics.base import Statistic, check_count, refuse_weights
 
 MOMENTS = ("mean", "variance", "sample_variance")
-_FEWEST_PARTITIONED = 100
+_MOST_SWAPPED, _FEWEST_PARTITIONED = 6, 100
 
 
 def _one_vector(name: str, arrays: Sequence[Any]) -> Floats:
@@ -101,11 +102,22 @@ class Moment(Statistic):
         return values
 
 
+def _sorted_by_swaps(table: Floats) -> Floats:
+    """Sort very short rows a pair of columns at a time, since NumPy's sort pays for every row."""
+    columns = list(table.T)
+    for a, b in itertools.combinations(range(len(columns)), 2):
+        columns[a], columns[b] = (
+            np.minimum(columns[a], columns[b]),
+            np.maximum(columns[a], columns[b]),
+        )
+    return np.array(columns).T
+
+
 def _row_medians(table: Floats) -> Floats:
     """`np.median` partitions at two places and for NaN, which takes several times as long."""
     size = table.shape[1]
     if size < _FEWEST_PARTITIONED:
-        ordered = np.sort(table, axis=1)
+        ordered = _sorted_by_swaps(table) if size <= _MOST_SWAPPED else np.sort(table, axis=1)
         lower = ordered[:, (size - 1) // 2]
     else:
         ordered = np.partition(table, size // 2, axis=1)
