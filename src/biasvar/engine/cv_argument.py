@@ -10,7 +10,7 @@ from sklearn import model_selection
 
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.folds import k_fold, warn_of_rare_class
-from biasvar.engine.plans import Plan, leave_one_out, listed, shuffled_order
+from biasvar.engine.plans import Plan, hold_out, leave_one_out, listed
 from biasvar.engine.splitters import from_splitter
 from biasvar.inputs import as_seed, check_number
 from biasvar.kernels.arrays import Ints
@@ -65,9 +65,7 @@ def _holdout(data: Dataset, fraction: float, seed: int) -> Plan:
     rows = np.arange(data.n_rows)
     warn_of_rare_class(data, 2)
     if data.groups is None and data.classes is not None:
-        order = shuffled_order(data, rows, np.random.default_rng(seed))
-        n_train = data.n_rows - int(np.ceil(fraction * data.n_rows))
-        pair = np.sort(order[:n_train]), np.sort(order[n_train:])
+        pair = hold_out(data, fraction, seed)
     else:
         name = "ShuffleSplit" if data.groups is None else "GroupShuffleSplit"
         splitter = getattr(model_selection, name)(1, test_size=fraction, random_state=seed)

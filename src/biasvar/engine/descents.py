@@ -7,7 +7,7 @@ import numpy as np
 from biasvar.engine.class_weights import balanced_weights
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Scaling
-from biasvar.engine.plans import shuffled_order
+from biasvar.engine.plans import hold_out
 from biasvar.kernels import threads
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.column_scales import measure_columns
@@ -93,15 +93,14 @@ class Trainer:
     def _set_aside(self, rows: Ints, seed: int) -> tuple[Ints, Ints]:
         """Return the rows to train on and to validate on, with classes in proportion."""
         fraction, data = self.settings.validation_fraction or 0.0, self.data
-        n_train = len(rows) - int(np.ceil(fraction * len(rows)))
-        if n_train < 1:
+        labels = Dataset(None, data.y[rows], data.targets[rows], data.classes)
+        kept, held = hold_out(labels, fraction, seed)
+        if len(kept) == 0:
             raise ValueError(
                 f"validation_fraction={fraction} leaves none of the {len(rows)} sample(s) to train "
                 "on. Lower it, or set early_stopping=False."
             )
-        labels = Dataset(None, data.y[rows], data.targets[rows], data.classes)
-        order = shuffled_order(labels, np.arange(len(rows)), np.random.default_rng(seed))
-        return rows[np.sort(order[:n_train])], rows[np.sort(order[n_train:])]
+        return rows[kept], rows[held]
 
     def _class_weights(self, resamples: Resamples) -> Floats:
         """Return resamples × classes, or one row for all resamples."""

@@ -68,6 +68,13 @@ def shuffled_order(data: Dataset, rows: Ints, random: np.random.Generator) -> In
     return rows[(rank_in_class / counts[codes]).argsort(kind="stable")]
 
 
+def hold_out(data: Dataset, fraction: float, seed: int) -> tuple[Ints, Ints]:
+    """Return the rows to train on and a share to hold out, both ascending and both fair subsets."""
+    order = shuffled_order(data, np.arange(data.n_rows), np.random.default_rng(seed))
+    n_train = data.n_rows - int(np.ceil(fraction * data.n_rows))
+    return np.sort(order[:n_train]), np.sort(order[n_train:])
+
+
 def bootstrap(data: Dataset, rounds: int, seed: int) -> Plan:
     """Train on rows, or whole groups, drawn with replacement. Test on the rest, never none."""
     check_number("rounds", rounds, at_least=1, whole=True)
