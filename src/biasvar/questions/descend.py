@@ -12,7 +12,7 @@ from numba.extending import is_jitted
 
 from biasvar.inputs import check_choice, check_finite, check_number
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.descent.path import COPIES, Field, compiled_follow, follow
+from biasvar.kernels.descent.path import COPIES, Field, as_number, compiled_follow, follow
 from biasvar.kernels.steps import StepRule
 from biasvar.kernels.threads import single_blas_thread
 from biasvar.questions.curvature import Ground, newton_step, survey
@@ -24,7 +24,7 @@ Stop = Ground | Literal["diverged", "max_iter"]
 _RUNAWAY = 1e12
 # The same at the last step, if every step has gone further from the start than the one before.
 _ESCAPE = 1e3
-_CHUNK_SECONDS, _CHUNK_VALUES = 0.1, 2**14
+_CHUNK_SECONDS, _CHUNK_VALUES = 0.1, 2**15
 _SHOWN_COORDINATES = 6
 _MEANINGS = {
     "minimum": "The function curves upwards in every direction here, so this is a local minimum. "
@@ -107,9 +107,9 @@ def _values(function: Any, is_scalar: bool, size: int, x: Floats) -> Floats:
         return np.full(size, np.inf)
 
 
-def _bare(function: Any, field: Field, start: Floats, shape: tuple[int, ...]) -> Field:
+def _bare(function: Any, wrapped: Any, start: Floats, shape: tuple[int, ...]) -> Any:
     """Return the function itself if it takes a vector and gives this shape, which saves a call."""
-    return function if start.ndim and np.shape(function(start.copy())) == shape else field
+    return function if start.ndim and np.shape(function(start.copy())) == shape else wrapped
 
 
 def _checked_field(name: str, function: Any, start: Floats, size: int) -> Field:
@@ -137,7 +137,7 @@ def _trace(
     stiffnesses, done, chunk = np.zeros(len(start) * rule.adagrad), 0, 8
     while done < max_iter:
         room = min(chunk, max_iter - done)
-        points, losses = np.zeros((COPIES, room + 1, len(start))), np.full(room + 1, np.inf)
+        points, losses = np.empty((COPIES, room + 1, len(start))), np.full(room + 1, np.inf)
         points[:, 0], losses[0] = paths[-1][-1], curves[-1][-1]
         began = time.perf_counter()
         try:
@@ -206,8 +206,10 @@ def descend(
             advance = compiled_follow(function, gradient, start.ndim == 0)
         else:
             newton = functools.partial(newton_step, slope, bend) if rule == "newton" else None
-            fields = _bare(function, height, start, ()), _bare(gradient, slope, start, x.shape)
-            advance = functools.partial(follow, *fields, newton)
+            loss = _bare(function, as_number(height), start, ())
+            advance = functools.partial(
+                follow, loss, _bare(gradient, slope, start, x.shape), newton
+            )
         steps = StepRule(float(rate), 0.5 if rule == "decay" else 0.0, 1.0, rule == "adagrad")
         first_length = float(np.linalg.norm(slope(x)))
         limits = (float(tol), _RUNAWAY * max(first_length, 1.0))

@@ -10,6 +10,7 @@ import numpy as np
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.compiling import exact_kernel, uncached
 from biasvar.kernels.steps import StepRule, adagrad_stiffness, learning_rate, over_stiffness
+from biasvar.kernels.vectors import inner, set_scaled
 
 Field = Callable[[Floats], Floats]
 # Of each point: for the path, the gradient and the function, which may change their arguments.
@@ -21,6 +22,11 @@ def _on_vectors(function: Callable[[Any], Any], is_scalar: bool) -> Field:
     if is_scalar:
         return lambda x: np.asarray(function(x[0]), np.float64).ravel()
     return lambda x: np.asarray(function(x), np.float64).ravel()
+
+
+def as_number(field: Field) -> Callable[[Floats], Any]:
+    """Wrap a field of one value so that it returns that value."""
+    return lambda x: field(x)[0]
 
 
 @exact_kernel
@@ -37,20 +43,22 @@ def _move(
 
     NumPy would need five calls for this. The rule comes in parts, since a tuple is slow to pass.
     """
-    scheduled, square = learning_rate(StepRule(rate, power, 1.0, False), float(done + step)), 0.0
-    for j in range(len(slope)):
-        square += slope[j] * slope[j]
-        move = scheduled * slope[j]
-        if len(stiffnesses):
+    scheduled = learning_rate(StepRule(rate, power, 1.0, False), float(done + step))
+    old, new = points[0, step], points[0, step + 1]
+    if len(stiffnesses):
+        for j in range(len(slope)):
             stiffnesses[j] = adagrad_stiffness(stiffnesses[j], slope[j] / rate)
-            move = over_stiffness(slope[j], stiffnesses[j], 0.0)
-        for copy in range(COPIES):
-            points[copy, step + 1, j] = points[0, step, j] - move
-    return math.sqrt(square)
+            new[j] = old[j] - over_stiffness(slope[j], stiffnesses[j], 0.0)
+    else:
+        for j in range(len(slope)):
+            new[j] = old[j] - scheduled * slope[j]
+    for copy in range(1, COPIES):
+        set_scaled(points[copy, step + 1], 1.0, new)
+    return math.sqrt(inner(slope, slope))
 
 
 def follow(
-    function: Field,
+    function: Callable[[Floats], Any],
     gradient: Field,
     newton_step: Any,
     rule: StepRule,
@@ -68,18 +76,19 @@ def follow(
     """
     path, for_gradient, for_function = points[0], points[1], points[2]
     slope, (low, high), rate, power = np.empty(path.shape[1]), limits, rule.rate, rule.power
+    size, loss = len(slope), losses[0]
     for step in range(len(path) - 1):
         values = gradient(for_gradient[step])
-        if len(values) != len(slope):
+        if len(values) != size:
             raise ValueError("gradient must return one number for each coordinate.")
         slope[:] = values
         length = _move(slope, points, step, done, rate, power, stiffnesses)
-        if not (low < length < high and math.isfinite(losses[step])):
+        if not (low < length < high and math.isfinite(loss)):
             return step
         if newton_step is not None:
             slope[:] = newton_step(path[step], slope)
             _move(slope, points, step, done, rate, power, stiffnesses)
-        losses[step + 1 : step + 2] = function(for_function[step + 1])
+        losses[step + 1] = loss = function(for_function[step + 1])
     return len(path) - 1
 
 
@@ -87,4 +96,4 @@ def follow(
 def compiled_follow(function: Any, gradient: Any, is_scalar: bool) -> Callable[..., int]:
     """Return `follow`, compiled, with two Numba functions and no Newton step already given."""
     height, slope = (uncached(_on_vectors(each, is_scalar)) for each in (function, gradient))
-    return functools.partial(uncached(follow), height, slope, None)
+    return functools.partial(uncached(follow), uncached(as_number(height)), slope, None)
