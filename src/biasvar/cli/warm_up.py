@@ -34,6 +34,9 @@ def _fit_every_way(*models: Any) -> None:
         for y in (_TWO_CLASSES, _THREE_CLASSES) if is_classifier(model) else (_Y,):
             for X in tables:
                 model.fit(X, y).predict(X)
+                for method in ("predict_proba", "decision_function"):
+                    if hasattr(model, method):
+                        getattr(model, method)(X)
                 bv.evaluate(model, X, y, cv=2, sample_weight=_WEIGHTS)
             for X in tables[:2]:
                 bv.evaluate(make_pipeline(StandardScaler(), model), X, y, cv=2)

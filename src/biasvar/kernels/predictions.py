@@ -119,7 +119,7 @@ def _predict_part(
     X: _Source,
     coefs: Floats,
     levels: Floats,
-    kind: int,
+    chance_kind: Any,
     labels: Any,
     out: Any,
     checks: Floats,
@@ -150,10 +150,10 @@ def _predict_part(
             check += scores[0, i]  # Any value of X that is not finite shows here, even times 0.
         if labels is not None:
             _write_labels(scores, chances[0], labels, out[0, first : first + count])
+        if chance_kind is not None:
+            _find_chances(chance_kind, scores, count, chances)
         if labels is None:
-            if kind != SCORES:
-                _find_chances(kind, scores, count, chances)
-            _copy_out(scores if kind == SCORES else chances, count, out, first)
+            _copy_out(scores if chance_kind is None else chances, count, out, first)
     checks[task] = check
 
 
@@ -163,13 +163,13 @@ def _predict(
     X: _Source,
     coefs: Floats,
     levels: Floats,
-    kind: int,
+    chance_kind: Any,
     labels: Any,
     out: Any,
     n_tasks: int,
 ) -> bool:
     checks, total = np.zeros(n_tasks), 0.0
-    for_each(team, _predict_part, n_tasks, (X, coefs, levels, kind, labels, out, checks))
+    for_each(team, _predict_part, n_tasks, (X, coefs, levels, chance_kind, labels, out, checks))
     for check in checks:
         total += check
     return bool(np.isfinite(total))
@@ -217,7 +217,8 @@ def predict_rows(
     else:
         out = np.empty((n_scores if kind == SCORES else max(n_scores, 2), n))
     source = _source(X, n_scores)
-    arguments = source, frozen(coefs), frozen(levels), kind, labels, out, n_tasks
+    chance_kind = None if kind in (SCORES, LABELS) else kind  # None spares compiling that code.
+    arguments = source, frozen(coefs), frozen(levels), chance_kind, labels, out, n_tasks
     return out.T, run(_predict, *arguments, seconds=seconds, uses_blas=source.layout == _PACKED)
 
 
