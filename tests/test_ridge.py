@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import linear_model
+from sklearn.model_selection import KFold, LeaveOneOut
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import biasvar as bv
@@ -155,8 +156,8 @@ def test_a_large_nearly_singular_table_needs_no_qr(fit_intercept, monkeypatch):
 def test_targets_are_refined_together(n):
     X, y = draw(n, 4, targets=(10,))
     X[:, 3], y[:, 1], y[:, 2] = X[:, 0] - X[:, 1], 1e9 * y[:, 1], 0.0
-    X, weights = np.float32(X), np.arange(n) % 3.0
-    exact = oracle.ridge(np.float64(X), y, 0.0, weights).coef
+    X, weights = np.float64(np.float32(X)), np.arange(n) % 3.0
+    exact = oracle.ridge(X, y, 0.0, weights).coef
     assert_allclose(bv.LinearRegression().fit(X, y, weights).coef_, exact, rtol=1e-12)
 
 
@@ -415,3 +416,20 @@ def test_a_full_column_with_an_offset_in_a_large_sparse_table(offset):
     found = bv.Ridge().fit(far, y)
     assert_allclose(found.coef_, expected.coef_, atol=1e-8)
     assert_allclose(found.predict(far), expected.predict(near), atol=1e-5)
+
+
+@pytest.mark.parametrize(("n", "p"), [(40, 4), (129, 74), (3000, 20), (30, 29)])
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (20, 1), (0, 1e-8)])
+@pytest.mark.parametrize("cv", [3, "loo"])
+def test_float32_rounding_does_not_make_a_derived_column_independent(n, p, offset, unit, cv):
+    X, y = draw(n, p)
+    X = np.column_stack([X + offset, X[:, 0] - X[:, 1]])
+    X[:, 2] *= unit
+    single = X.astype(np.float32)
+    rounded, exact = (bv.LinearRegression().fit(table, y) for table in (single, X))
+    assert_allclose(rounded.coef_, exact.coef_, rtol=1e-3, atol=1e-3)
+    splitter = LeaveOneOut() if cv == "loo" else KFold(cv)
+    found = bv.cross_val_predict(bv.LinearRegression(), single, y, cv=splitter)
+    for train, test in list(splitter.split(X))[:3]:
+        refitted = bv.LinearRegression().fit(single[train], y[train]).predict(single[test])
+        assert_allclose(found[test], refitted, rtol=1e-9, atol=1e-9)

@@ -10,9 +10,10 @@ from scipy.linalg import lapack
 from biasvar._lazy import cached_property
 from biasvar.kernels.arrays import Floats
 from biasvar.kernels.ridge.cholesky import MAX_CONDITION, solve_ridge
-from biasvar.kernels.ridge.orthogonal import RANK_TOLERANCE, upper_factor, without_noise
+from biasvar.kernels.ridge.orthogonal import upper_factor
+from biasvar.kernels.ridge.precision import Precision
 from biasvar.kernels.ridge.reweighted import Reweighted
-from biasvar.kernels.scatter import ROUNDING, Moments
+from biasvar.kernels.scatter import Moments
 from biasvar.kernels.table import Table
 
 # A column is tied when the free ones leave less than this share of its variance.
@@ -66,7 +67,7 @@ class TiedColumns:
         remainders -= self._has_intercept * np.outer(images[:, p], images[:, p]) / moments.weight
         return mix + self._inverse @ explained.T, remainders
 
-    def null_directions(self, magnitudes: Floats) -> Floats:
+    def null_directions(self, precision: Precision) -> Floats:
         """Return rows v with Xv = 0, if every tied column gives one, and otherwise none."""
         none = np.empty((0, self._X.n_columns))
         if not self._is_split:
@@ -74,10 +75,11 @@ class TiedColumns:
         if np.square(self._upper[:, len(self._free) :]).sum(axis=0).min() < 1.0 - _VISIBLE_SHARE:
             return none
         mix, remainders = self._regression
-        limits = np.maximum(ROUNDING * magnitudes[self._tied] / self._tied_lengths, RANK_TOLERANCE)
+        scales = precision.scales(self._tied_lengths, self._tied)
+        limits = precision.tolerance * scales / self._tied_lengths
         if not (np.abs(remainders.diagonal()) <= limits**2).all():
             return none
-        return self._directions(without_noise(mix, self._sensitivity))[:, :-1]
+        return self._directions(precision.without_noise(mix, self._sensitivity))[:, :-1]
 
     def rough_factor(self) -> Floats | None:
         """Return R with RᵀR near XᵀX in every direction, if no column is dependent or constant."""

@@ -8,10 +8,9 @@ from scipy import linalg, sparse
 from scipy.linalg import blas, lapack
 
 from biasvar.kernels.arrays import Bools, Floats, Ints
-from biasvar.kernels.scatter import ROUNDING, SMALLEST_VARIANCE
+from biasvar.kernels.ridge.precision import Precision
+from biasvar.kernels.scatter import SMALLEST_VARIANCE
 
-# A column is dependent when the others explain all but this share of it.
-RANK_TOLERANCE = 1e-13
 _BLOCK_VALUES = 2**17
 
 
@@ -54,43 +53,37 @@ def triangular_factor(X: Any, weights: Floats, centre: Floats | None) -> Floats:
     return factor
 
 
-def without_noise(mix: Floats, sensitivity: Floats) -> Floats:
-    """Zero the rounding in a dependency, which would tie columns whose units are far apart."""
-    return np.where(np.abs(mix) < ROUNDING * 10 * sensitivity[:, None], 0.0, mix)
-
-
 def _inverse(upper: Floats) -> Floats:
     return lapack.dtrtri(upper)[0] if len(upper) else upper
 
 
-def _reveal_rank(factor: Floats) -> tuple[Floats, Ints, int, Floats]:
+def _reveal_rank(factor: Floats, tolerance: float) -> tuple[Floats, Ints, int, Floats]:
     """Return a factor with independent columns first, their order and number, and its inverse."""
     n, p = factor.shape
-    if n == p and np.abs(factor.diagonal()).min() > RANK_TOLERANCE:
+    if n == p and np.abs(factor.diagonal()).min() > tolerance:
         inverse = _inverse(factor)
         # A row of the inverse is 1 / its column's distance from the others. Pivoting is slow.
-        if np.vecdot(inverse, inverse).max() * RANK_TOLERANCE**2 < 1.0:
+        if np.vecdot(inverse, inverse).max() * tolerance**2 < 1.0:
             return factor, np.arange(p), p, inverse
     if n == 0:
         return factor, np.arange(p), 0, np.empty((0, 0))
     packed, order, *_ = lapack.dgeqp3(factor, lwork=35 * (p + 1))
     upper = np.triu(packed)
-    rank = int((np.abs(upper.diagonal()) > RANK_TOLERANCE).sum())
+    rank = int((np.abs(upper.diagonal()) > tolerance).sum())
     return upper, order - 1, rank, _inverse(upper[:rank, :rank])
 
 
 class Factorisation:
     """X's columns, split into independent ones and the combinations of them that give the rest."""
 
-    def __init__(self, factor: Floats, magnitudes: Floats) -> None:
-        """`magnitudes` is the length that each column lost in centring, which sets its noise."""
+    def __init__(self, factor: Floats, precision: Precision) -> None:
         squares = np.einsum("ij,ij->j", factor, factor)
         self.has_underflow: Bools = factor.any(axis=0) & (squares < SMALLEST_VARIANCE)
-        scales = np.maximum(np.sqrt(squares), magnitudes * ROUNDING / RANK_TOLERANCE)
+        scales = precision.scales(np.sqrt(squares))
         scales[scales == 0] = 1.0
-        upper, order, self.rank, inverse = _reveal_rank(factor / scales)
+        upper, order, self.rank, inverse = _reveal_rank(factor / scales, precision.tolerance)
         rank, sensitivity = self.rank, np.sqrt(np.vecdot(inverse, inverse))
-        mix = without_noise(inverse @ upper[:rank, rank:], sensitivity)
+        mix = precision.without_noise(inverse @ upper[:rank, rank:], sensitivity)
         self._mix = mix * scales[order[rank:]] / scales[order[:rank], None]
         self._factor, self._places = factor, order.argsort()
         self.condition = float(sensitivity.max(initial=1.0))

@@ -21,6 +21,7 @@ from biasvar.kernels.ridge.iterative import (
     solve_iteratively,
 )
 from biasvar.kernels.ridge.orthogonal import Factorisation, Whitener, triangular_factor
+from biasvar.kernels.ridge.precision import Precision
 from biasvar.kernels.scatter import SMALLEST_VARIANCE, Moments, total_moments
 from biasvar.kernels.table import NO_WEIGHTS, RemoteTable, as_table
 from biasvar.kernels.threads import single_blas_thread
@@ -135,12 +136,12 @@ class RidgeProblem:
         factor = factor[1:, 1:] if self.fit_intercept else factor
         if not np.isfinite(np.square(factor).sum()):
             raise NotFiniteError
-        return Factorisation(factor, self._magnitudes)
+        return Factorisation(factor, self._precision)
 
     @property
-    def _magnitudes(self) -> Floats:
-        """The length that each column loses in centring, which sets its noise."""
-        return np.abs(self.centre) * np.sqrt(self.total_weight) * self._sees_offsets
+    def _precision(self) -> Precision:
+        magnitudes = np.abs(self.centre) * np.sqrt(self.total_weight) * self._sees_offsets
+        return Precision(self.X.dtype == np.float32, magnitudes)
 
     @cached_property
     def _tied_columns(self) -> TiedColumns:
@@ -151,7 +152,7 @@ class RidgeProblem:
         """Exact dependencies among otherwise well-conditioned columns, such as indicators."""
         if isinstance(self.X, RemoteTable):
             return self._factorisation.null_directions()
-        return self._tied_columns.null_directions(self._magnitudes)
+        return self._tied_columns.null_directions(self._precision)
 
     def _by_moments(self, alpha: float, sides: Floats, *, whiten: bool = False) -> Solved:
         moments, p = self.moments, self.n_columns
@@ -188,7 +189,7 @@ class RidgeProblem:
         is_worthwhile = rough and self.n_rows * self.n_columns > _SMALL_TABLE
         if is_worthwhile and not isinstance(self.X, RemoteTable):
             factor = self._tied_columns.rough_factor()
-            found = None if factor is None else Factorisation(factor, self._magnitudes)
+            found = None if factor is None else Factorisation(factor, self._precision)
             if found and found.rank == self.n_columns:
                 return found.whitener(alpha)
         return self.exact_whitener(alpha)
