@@ -3,7 +3,6 @@
 For the log and hinge losses the target is 0 or 1.
 """
 
-import math
 from typing import NamedTuple
 
 from biasvar.kernels.arrays import Floats
@@ -65,24 +64,6 @@ def loss_curvature(loss: Loss, slope: float) -> float:
     if loss.kind == LOG:
         return abs(slope) * (1.0 - abs(slope))
     return 0.0
-
-
-@inlined
-def softmax(raw: Floats, probabilities: Floats) -> float:
-    """Fill in class probabilities and return log Σ exp(raw). The two arrays may be the same.
-
-    The multinomial loss is that value less the true class's raw score.
-    """
-    top = raw[0]
-    for k in range(1, len(raw)):
-        top = max(top, raw[k])
-    total = 0.0
-    for k in range(len(raw)):
-        probabilities[k] = math.exp(raw[k] - top)
-        total += probabilities[k]
-    for k in range(len(raw)):
-        probabilities[k] /= total
-    return top + math.log(total)
 
 
 @uncounted
