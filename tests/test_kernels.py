@@ -87,7 +87,7 @@ def test_whole_number_weights_equal_repeated_rows(n, seed):
     assert_allclose(scatter, np.cov(repeated.T, ddof=0) * len(repeated), atol=1e-10)
 
 
-@pytest.mark.parametrize("width", [*range(1, 28), 70, 1001])
+@pytest.mark.parametrize("width", [*range(1, 50), 70, 2001])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_moments_of_every_tile_shape_and_of_sparse_rows(width, order):
     rng = np.random.default_rng(width)

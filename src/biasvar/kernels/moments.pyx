@@ -175,12 +175,12 @@ cdef inline void _plan_fetch(
             fetch.n_starts += 1
 
 
-cdef inline void _sum_terms(Terms terms, Sums sums, bint by_tiles) noexcept nogil:
+cdef inline void _sum_terms(Terms terms, Sums sums, int n_lanes) noexcept nogil:
     cdef int64_t[BLAS_ROWS] kept
     cdef double[BLAS_ROWS] roots
     cdef Fetch fetch
     cdef Packing job = Packing(&kept[0], 0, terms.shift, NULL, sums.block, sums.stride, False)
-    cdef int64_t i, start = 0, stop, step = TILE_ROWS if by_tiles else BLAS_ROWS
+    cdef int64_t i, start = 0, stop, step = TILE_ROWS if n_lanes else BLAS_ROWS
     while start < terms.count:
         stop = min(start + step, terms.count)
         if terms.weights:
@@ -197,24 +197,32 @@ cdef inline void _sum_terms(Terms terms, Sums sums, bint by_tiles) noexcept nogi
         for i in range(job.count):
             sums.block[i * sums.stride + sums.size - 1] = roots[i] if terms.weights else 1.0
         job.count = add_sparse_rows(sums, job.count)
-        if by_tiles:
+        if n_lanes:
             _plan_fetch(terms.x, terms.rows + stop, min(step, terms.count - stop), &fetch)
-            add_by_tiles(sums, job.count, &fetch)
             job.is_fetched = True
+        if n_lanes == 8:
+            add_by_tiles[eight_lanes](sums, <eight_lanes*> sums.block, job.count, &fetch)
+        elif n_lanes == 4:
+            add_by_tiles[four_lanes](sums, <four_lanes*> sums.block, job.count, &fetch)
         else:
             add_by_blas(sums, job.count)
         start = stop
 
 
+# Only these two are compiled for newer processors, each together with all that it calls.
 cdef extern from *:
     """
-    BIASVAR_WITH_AVX2 static void biasvar_sum_terms_by_tiles(void*, void*);
+    BIASVAR_WITH("avx2,fma") static void biasvar_sum_with_avx2(void*, void*);
+    BIASVAR_WITH("avx512f,fma") static void biasvar_sum_with_avx512(void*, void*);
     """
 
 
-cdef void _sum_terms_by_tiles "biasvar_sum_terms_by_tiles"(void* terms, void* sums) noexcept nogil:
-    """The one function that is compiled for AVX2, together with all that it calls."""
-    _sum_terms((<Terms*> terms)[0], (<Sums*> sums)[0], True)
+cdef void _sum_with_avx2 "biasvar_sum_with_avx2"(void* terms, void* sums) noexcept nogil:
+    _sum_terms((<Terms*> terms)[0], (<Sums*> sums)[0], 4)
+
+
+cdef void _sum_with_avx512 "biasvar_sum_with_avx512"(void* terms, void* sums) noexcept nogil:
+    _sum_terms((<Terms*> terms)[0], (<Sums*> sums)[0], 8)
 
 
 cdef double accumulate_moments(
@@ -223,8 +231,9 @@ cdef double accumulate_moments(
 ) noexcept nogil:
     cdef int64_t i, j, attempt, width = x.n_columns + (y.n_columns if y else 0)
     cdef Terms terms = Terms(x, y, rows, count, weights, shift)
-    cdef bint is_far, by_tiles = suits_tiles(width + 1)
-    cdef Sums sums = new_sums(width + 1, max(3, min(count, TILE_ROWS if by_tiles else BLAS_ROWS)))
+    cdef bint is_far
+    cdef int n_lanes = tile_lanes(width + 1)
+    cdef Sums sums = new_sums(width + 1, max(3, min(count, TILE_ROWS if n_lanes else BLAS_ROWS)))
     if not sums.memory:
         return -1.0
     # The column of ones makes the last row hold the sums and the total weight.
@@ -238,10 +247,12 @@ cdef double accumulate_moments(
         for j in range(width):
             shift[j] += offset[j]
         clear_sums(sums)
-        if by_tiles:
-            _sum_terms_by_tiles(&terms, &sums)
+        if n_lanes == 8:
+            _sum_with_avx512(&terms, &sums)
+        elif n_lanes == 4:
+            _sum_with_avx2(&terms, &sums)
         else:
-            _sum_terms(terms, sums, False)
+            _sum_terms(terms, sums, 0)
         weight = totals[width]
         is_far = False
         for i in range(width if weight else 0):

@@ -1,7 +1,7 @@
 # Adds the outer products of a block's rows to a lower triangle. Included by moments.pyx.
 #
 # BLAS's dsyrk packs the block again and reaches half its rate on a narrow one, so processors with
-# AVX2 sum tiles of the triangle in registers instead. The choice is made at run time.
+# AVX2 or AVX-512 sum tiles of the triangle in registers instead. The choice is made at run time.
 
 from libc.stdint cimport int64_t, uintptr_t
 from libc.stdlib cimport malloc
@@ -19,35 +19,42 @@ cdef extern from *:
     #endif
 
     #if defined(__GNUC__) && defined(__x86_64__) && !defined(_WIN32)
-    typedef double biasvar_lanes __attribute__((vector_size(32), may_alias));
-    #define BIASVAR_WITH_AVX2 __attribute__((target("avx2,fma"), flatten))
+    #define BIASVAR_VECTOR(count) __attribute__((vector_size(8 * count), may_alias))
+    #define BIASVAR_WITH(features) __attribute__((target(features), flatten))
     #define BIASVAR_HAS_AVX2 (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
     #define BIASVAR_HAS_AVX512 __builtin_cpu_supports("avx512f")
     #else
-    typedef double biasvar_lanes;
-    #define BIASVAR_WITH_AVX2
+    #define BIASVAR_VECTOR(count)
+    #define BIASVAR_WITH(features)
     #define BIASVAR_HAS_AVX2 0
     #define BIASVAR_HAS_AVX512 0
     #endif
-    static const biasvar_lanes biasvar_zeros = {0};
+    typedef double biasvar_four BIASVAR_VECTOR(4);
+    typedef double biasvar_eight BIASVAR_VECTOR(8);
     """
-    # Four doubles that act as one. Cython takes them for a number, and leaves the rest to C.
-    ctypedef double lanes "biasvar_lanes"
-    const lanes ZEROS "biasvar_zeros"
+    # Doubles that act as one. Cython takes them for a number, and leaves the rest to C.
+    ctypedef double four_lanes "biasvar_four"
+    ctypedef long double eight_lanes "biasvar_eight"  # Or Cython could not tell the two apart.
     const bint HAS_AVX2 "BIASVAR_HAS_AVX2"
     const bint HAS_AVX512 "BIASVAR_HAS_AVX512"
     void prefetch "biasvar_prefetch"(const void* address) noexcept nogil
     void prefetch_for_later "biasvar_prefetch_for_later"(const void* address) noexcept nogil
 
+ctypedef fused lanes:
+    four_lanes
+    eight_lanes
+
 cdef enum:
     CACHE_LINE = 64
-    LANES = 4
-    # Rows in a block. A tile's twelve columns of these stay in the first cache.
+    MAX_LANES = 8
+    # Rows in a block. A tile's three vectors of each stay in the first cache.
     TILE_ROWS = 64
     BLAS_ROWS = 256
-    # BLAS is the faster beyond this many columns, and sooner where its vectors are wider.
-    MAX_TILED_SIZE = 1000
-    MAX_TILED_SIZE_WITH_AVX512 = 128
+    # BLAS is the faster beyond this many columns.
+    MAX_SIZE_FOR_AVX2 = 1000
+    MAX_SIZE_FOR_AVX512 = 2000
+    # On fewer columns, eight lanes would hold mostly padding.
+    MIN_SIZE_FOR_AVX512 = 13
     MIN_SPARSE_SIZE = 48
 
 ctypedef struct Sums:
@@ -67,12 +74,15 @@ ctypedef struct Fetch:
     int64_t n_steps
 
 
-cdef inline bint suits_tiles(int64_t size) noexcept nogil:
-    return HAS_AVX2 and size <= (MAX_TILED_SIZE_WITH_AVX512 if HAS_AVX512 else MAX_TILED_SIZE)
+cdef inline int tile_lanes(int64_t size) noexcept nogil:
+    """Return the width of the vectors to sum tiles in, or 0 for BLAS."""
+    if HAS_AVX512 and MIN_SIZE_FOR_AVX512 <= size <= MAX_SIZE_FOR_AVX512:
+        return 8
+    return 4 if HAS_AVX2 and size <= MAX_SIZE_FOR_AVX2 else 0
 
 
 cdef inline int64_t _padded(int64_t size) noexcept nogil:
-    return (size + LANES - 1) // LANES * LANES
+    return (size + MAX_LANES - 1) // MAX_LANES * MAX_LANES
 
 
 cdef Sums new_sums(int64_t size, int64_t block_rows) noexcept nogil:
@@ -132,35 +142,36 @@ cdef inline void add_by_blas(Sums sums, int count) noexcept nogil:
 
 
 cdef inline void _add_tile(
-    Sums sums, int64_t count, int64_t top, int64_t left, int n_vectors
+    Sums sums, const lanes* block, int64_t count, int64_t top, int64_t left, int n_vectors
 ) noexcept nogil:
-    """Sum four rows of the triangle, over up to three vectors of columns, in twelve registers."""
-    cdef lanes[LANES][3] tile
-    cdef double* corner = sums.gram + top * sums.stride + left
-    cdef const double* row = sums.block
-    cdef int64_t i, j, k
-    for i in range(LANES):
-        prefetch(corner + i * sums.stride)
-        prefetch(corner + i * sums.stride + n_vectors * LANES - 1)
+    """Sum up to three squares of the triangle in registers. `top` and `left` count squares."""
+    cdef lanes[MAX_LANES][3] tile
+    cdef int64_t i, j, k, width = sizeof(lanes) // sizeof(double), stride = sums.stride // width
+    cdef lanes* corner = <lanes*> sums.gram + top * sums.stride + left
+    for i in range(width):
         for j in range(n_vectors):
-            tile[i][j] = ZEROS
-    for k in range(count):
-        for i in range(LANES):
+            prefetch(corner + i * stride + j)
+            tile[i][j] = (<const double*> (block + top))[i] * block[left + j]
+    for k in range(1, count):
+        block += stride
+        for i in range(width):
             for j in range(n_vectors):
-                tile[i][j] += row[top + i] * (<const lanes*> (row + left))[j]
-        row += sums.stride
-    for i in range(LANES):
+                tile[i][j] += (<const double*> (block + top))[i] * block[left + j]
+    for i in range(width):
         for j in range(n_vectors):
-            (<lanes*> (corner + i * sums.stride))[j] += tile[i][j]
+            corner[i * stride + j] += tile[i][j]
 
 
-cdef inline void add_by_tiles(Sums sums, int64_t count, const Fetch* fetch) noexcept nogil:
+cdef inline void add_by_tiles(
+    Sums sums, const lanes* block, int64_t count, const Fetch* fetch
+) noexcept nogil:
     """Add the block's rows. The next block is fetched meanwhile, a few lines for each tile."""
-    cdef int64_t top, left, line, start = 0, step = 0, n_quads = _padded(sums.size) // LANES
-    cdef int64_t n_tiles = (n_quads + 1) * (n_quads + 2) // 6
+    cdef int64_t top, left, line, start = 0, step = 0
+    cdef int64_t n_squares = (sums.size * sizeof(double) + sizeof(lanes) - 1) // sizeof(lanes)
+    cdef int64_t n_tiles = (n_squares + 1) * (n_squares + 2) // 6
     cdef int64_t lines = (fetch.n_starts * fetch.n_steps + n_tiles - 1) // n_tiles
-    for left in range(0, n_quads if count else 0, 3):
-        for top in range(left, n_quads):
+    for left in range(0, n_squares if count else 0, 3):
+        for top in range(left, n_squares):
             for line in range(lines):
                 if start < fetch.n_starts:
                     prefetch_for_later(fetch.starts[start] + step * fetch.step)
@@ -168,8 +179,8 @@ cdef inline void add_by_tiles(Sums sums, int64_t count, const Fetch* fetch) noex
                     if step == fetch.n_steps:
                         start, step = start + 1, 0
             if top == left:
-                _add_tile(sums, count, LANES * top, LANES * left, 1)
+                _add_tile[lanes](sums, block, count, top, left, 1)
             elif top == left + 1:
-                _add_tile(sums, count, LANES * top, LANES * left, 2)
+                _add_tile[lanes](sums, block, count, top, left, 2)
             else:
-                _add_tile(sums, count, LANES * top, LANES * left, 3)
+                _add_tile[lanes](sums, block, count, top, left, 3)
