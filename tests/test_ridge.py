@@ -433,3 +433,25 @@ def test_float32_rounding_does_not_make_a_derived_column_independent(n, p, offse
     for train, test in list(splitter.split(X))[:3]:
         refitted = bv.LinearRegression().fit(single[train], y[train]).predict(single[test])
         assert_allclose(found[test], refitted, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize(("n", "p", "spoilt"), [(40, 4, 2), (200, 10, 10), (3000, 8, 2)])
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+def test_a_huge_float32_row_does_not_make_its_columns_dependent(n, p, spoilt, alpha):
+    X, y = draw(n, p)
+    X[0, :spoilt] = 1e9
+    single = X.astype(np.float32)
+    found, exact = (bv.Ridge(alpha=alpha).fit(table, y) for table in (single, np.float64(single)))
+    assert_allclose(found.coef_, exact.coef_, rtol=1e-6)
+
+
+@pytest.mark.parametrize("splitter", [KFold(5), LeaveOneOut()])
+def test_high_float32_powers_are_all_kept_in_every_split(splitter):
+    rng = np.random.default_rng(0)
+    x = rng.random(60)
+    X, y = np.float32(x[:, None] ** np.arange(1, 12)), np.sin(6 * x) + rng.normal(0, 0.05, 60)
+    found = bv.cross_val_predict(bv.LinearRegression(), X, y, cv=splitter)
+    for train, test in splitter.split(X):
+        for table in (X, np.float64(X)):
+            refitted = bv.LinearRegression().fit(table[train], y[train]).predict(X[test])
+            assert_allclose(found[test], refitted, atol=1e-6)

@@ -12,6 +12,9 @@ from biasvar.kernels.ridge.precision import Precision
 from biasvar.kernels.scatter import SMALLEST_VARIANCE
 
 _BLOCK_VALUES = 2**17
+# Beyond this condition number of the other columns, no gap sets float32's rounding apart from data,
+# as among high powers. Each set of rows would then drop different columns.
+_MAX_SINGLE_CONDITION = 1e4
 
 
 class Whitener(NamedTuple):
@@ -79,14 +82,21 @@ class Factorisation:
     def __init__(self, factor: Floats, precision: Precision) -> None:
         squares = np.einsum("ij,ij->j", factor, factor)
         self.has_underflow: Bools = factor.any(axis=0) & (squares < SMALLEST_VARIANCE)
-        scales = precision.scales(np.sqrt(squares))
+        self._factor = factor
+        self._split(np.sqrt(squares), precision)
+        if precision.is_single and self.condition > _MAX_SINGLE_CONDITION:
+            self._split(np.sqrt(squares), precision._replace(is_single=False))
+
+    def _split(self, lengths: Floats, precision: Precision) -> None:
+        factor, scales = self._factor, precision.scales(lengths)
         scales[scales == 0] = 1.0
         upper, order, self.rank, inverse = _reveal_rank(factor / scales, precision.tolerance)
         rank, sensitivity = self.rank, np.sqrt(np.vecdot(inverse, inverse))
         mix = precision.without_noise(inverse @ upper[:rank, rank:], sensitivity)
         self._mix = mix * scales[order[rank:]] / scales[order[:rank], None]
-        self._factor, self._places = factor, order.argsort()
-        self.condition = float(sensitivity.max(initial=1.0))
+        self._places = order.argsort()
+        excess = np.maximum(lengths / scales, 1.0)[order[:rank]]
+        self.condition = float((sensitivity * excess).max(initial=1.0))
 
     def null_directions(self) -> Floats:
         """Return rows v with Xv = 0 that span all such directions."""

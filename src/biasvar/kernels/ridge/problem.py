@@ -21,7 +21,7 @@ from biasvar.kernels.ridge.iterative import (
     solve_iteratively,
 )
 from biasvar.kernels.ridge.orthogonal import Factorisation, Whitener, triangular_factor
-from biasvar.kernels.ridge.precision import Precision
+from biasvar.kernels.ridge.precision import Precision, typical_lengths
 from biasvar.kernels.scatter import SMALLEST_VARIANCE, Moments, total_moments
 from biasvar.kernels.table import NO_WEIGHTS, RemoteTable, as_table
 from biasvar.kernels.threads import single_blas_thread
@@ -138,10 +138,13 @@ class RidgeProblem:
             raise NotFiniteError
         return Factorisation(factor, self._precision)
 
-    @property
+    @cached_property
     def _precision(self) -> Precision:
         magnitudes = np.abs(self.centre) * np.sqrt(self.total_weight) * self._sees_offsets
-        return Precision(self.X.dtype == np.float32, magnitudes)
+        is_single, typical = self.X.dtype == np.float32, np.full(self.n_columns, np.inf)
+        if is_single and isinstance(self.X, np.ndarray):
+            typical = typical_lengths(self.X, self.row_weights)
+        return Precision(is_single, magnitudes, typical)
 
     @cached_property
     def _tied_columns(self) -> TiedColumns:
