@@ -243,6 +243,14 @@ def test_memory_grows_in_proportion_to_the_targets():
     assert peak(1600) < 6 * peak(400)
 
 
+@pytest.mark.parametrize(
+    ("value", "message"), [(np.nan, "NaN at row 2"), (np.inf, "infinity"), (1e170, "overflow")]
+)
+def test_penalised_leverage_refuses_a_bad_value_in_a_lone_column(value, message):
+    with pytest.raises(ValueError, match=message):
+        bv.leverage(np.array([[1.0], [2.0], [value], [4.0]]), alpha=1.0)
+
+
 @pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
 @pytest.mark.parametrize(
     "cv",

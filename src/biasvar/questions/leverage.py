@@ -25,7 +25,8 @@ def _of_small_table(X: Floats, alpha: float) -> Floats | None:
         with contextlib.suppress(ValueError), single_blas_thread:
             found = ridge_leverages(frozen(X), alpha, None)
             # A column that was dropped may be constant, or so small that it must be refused.
-            return found if alpha or found.sum() > p + 0.5 else None
+            # A sum of NaN, from values that are not finite, also fails this test.
+            return found if found.sum() > (0 if alpha else p + 0.5) else None
     return None
 
 
