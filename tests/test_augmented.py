@@ -6,7 +6,8 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import ndimage, sparse, stats
-from sklearn.base import is_classifier
+from sklearn import config_context
+from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_predict
@@ -222,6 +223,36 @@ def test_odd_settings_resample_as_refitting_does():
     check(lambda kind: kind(bv.Ridge(), Counting()), X, y)
     check(lambda kind: kind(bv.Ridge(), repeat), sparse.csr_array(X), y)
     check(lambda kind: make_pipeline(StandardScaler(), kind(bv.Ridge(), jitter)), X, y)
+
+
+def by_own_spread(X, y, rng):
+    """A frame's `std` is one for each column, and an array's is one for all."""
+    return X + X.std(), y
+
+
+def by_name(X, y, rng):
+    return X.assign(x0=-X["x0"]), y
+
+
+@pytest.mark.parametrize("augmenter", [by_own_spread, by_name])
+@pytest.mark.parametrize("step", [StandardScaler(with_std=False), PolynomialFeatures(1)], ids=repr)
+def test_an_augmenter_gets_the_frame_that_a_pipeline_makes(step, augmenter):
+    def build(kind):
+        return make_pipeline(clone(step), kind(bv.Ridge(), augmenter))
+
+    frame = pd.DataFrame(X * np.arange(1, 13)).add_prefix("x")
+    assert_equals_refitting(
+        lambda kind: build(kind).set_output(transform="pandas"), frame, y, route="refit"
+    )
+    with config_context(transform_output="pandas"):
+        assert_equals_refitting(build, frame, y, route="refit")
+
+
+def test_an_augmenter_gets_an_array_in_place_of_a_list():
+    def filled(X, y, rng):
+        return np.where(X == 0, 1.0, X), y
+
+    assert_equals_refitting(lambda kind: kind(bv.Ridge(), filled), X.round().tolist(), y)
 
 
 def test_a_label_of_the_augmenters_own_is_named():

@@ -132,15 +132,16 @@ class AugmentedLearner(Learner):
     def _by_calls(self, splits: Splits, seeds: Sequence[int]) -> tuple[Dataset, Ints]:
         """Like `_by_copier`, for any augmenter."""
         data, tested, parts = self.data, flat_rows(splits.test), []
+        table = data.X if hasattr(data.X, "shape") else np.asarray(data.X)  # As `fit` does.
         for index, seed in enumerate(seeds):
             train, rng = splits.train_rows(index), np.random.default_rng(seed)
-            X, augmenter = take_rows(data.X, train), copy.deepcopy(self.augmenter)
+            X, augmenter = take_rows(table, train), copy.deepcopy(self.augmenter)
             X, y = old_and_new_rows(augmenter, X, data.y[train], rng)
             weights = (
                 None if data.weights is None else weights_of_copies(data.weights[train], len(y))
             )
             parts.append((X, y, weights))
-        parts.append((take_rows(data.X, tested), data.y[tested], data.row_weights[tested]))
+        parts.append((take_rows(table, tested), data.y[tested], data.row_weights[tested]))
         tables, ys, all_weights = zip(*parts, strict=True)
         stack = make_dataset(
             stack_rows(tables),

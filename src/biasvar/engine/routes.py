@@ -46,9 +46,18 @@ def _describer(model: Any) -> Any:
     return ScikitLearnRidge if ScikitLearnRidge.describes(model) else None
 
 
+def _makes_frames(step: Any) -> bool:
+    """Return whether `set_output`, or else the global setting, asks this step for data frames."""
+    own = getattr(step, "_sklearn_output_config", {})
+    return bool(own.get("transform", sklearn.get_config()["transform_output"]) != "default")
+
+
 def may_have_learner(model: Any) -> bool:
     """Return False if the model is sure to be refitted, whatever the data."""
     *front, last = _steps(model) or [None]
+    # A route applies the front steps itself, and its result is always an array.
+    if front and getattr(last, "_hands_on_X", False) and any(map(_makes_frames, front)):
+        return False
     is_known = all(type(step) in (PolynomialFeatures, StandardScaler) for step in front)
     return is_known and _describer(last) is not None
 

@@ -43,6 +43,7 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
     """
 
     _shared_parameters = ("model",)
+    _hands_on_X = True  # To the augmenter, which may treat a frame and an array differently.
 
     def __init__(self, model: Any, augmenter: Augmenter, *, random_state: Any = None) -> None:
         self.model = model
