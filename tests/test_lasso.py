@@ -241,3 +241,12 @@ def test_a_wide_sparse_tables_full_column_may_have_a_large_offset():
     assert model.fit(sparse.csr_array(X), y).score(X, y) > 0.99
     found = resampled([model], sparse.csr_array(X), y, pairs)[0][0]
     assert_allclose(found, refitted(model, X, y, pairs), atol=1e-5)
+
+
+def test_a_held_out_zero_does_not_hide_a_sparse_columns_offset():
+    rng = np.random.default_rng(0)
+    X, signal = rng.normal(size=(150, 400)) * (rng.random((150, 400)) < 0.05), rng.normal(size=150)
+    X[:, 0], y = 1.7e9 + 100 * signal, 3 * signal + 0.1 * rng.normal(size=150)
+    X[0, 0], pairs = 0.0, [(np.arange(30, 150), np.arange(30))]
+    found = resampled([Lasso()], sparse.csr_array(X), y, pairs)[0][0]
+    assert_allclose(found, refitted(Lasso(), X, y, pairs), atol=1e-5)

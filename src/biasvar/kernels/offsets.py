@@ -19,22 +19,27 @@ def _large_offsets(sample: np.ndarray, limit: float) -> Floats:
     return np.where(np.abs(middle) > limit * (high - low), middle, 0.0)
 
 
-def _stored_offsets(X: Any, rows: Ints, sampled: Ints, limit: float) -> Floats:
-    """Only a column that all of the rows store can be shifted, and stay sparse."""
+def _stored_offsets(X: Any, rows: Ints, sampled: Ints, limit: float, share: float) -> Floats:
     shift, starts = np.zeros(X.shape[1]), X.indptr[sampled]
-    entries = positions(starts, X.indptr[sampled + 1] - starts)
-    entries = entries[np.bincount(X.indices[entries])[X.indices[entries]] == len(sampled)]
-    sample = X.data[entries].reshape(len(sampled), -1)
-    shift[X.indices[entries[: sample.shape[1]]]] = _large_offsets(sample, limit)
+    sizes = X.indptr[sampled + 1] - starts
+    entries, owners = positions(starts, sizes), np.repeat(np.arange(len(sampled)), sizes)
+    is_common = np.bincount(X.indices[entries])[X.indices[entries]] >= share * len(sampled)
+    columns, places = np.unique(X.indices[entries[is_common]], return_inverse=True)
+    sample = np.zeros((len(sampled), len(columns)))
+    sample[owners[is_common], places] = X.data[entries[is_common]]
+    shift[columns] = _large_offsets(sample, limit)
     if shift.any():
-        shift[np.bincount(X[rows].indices, minlength=len(shift)) < len(rows)] = 0.0
+        shift[np.bincount(X[rows].indices, minlength=len(shift)) < share * len(rows)] = 0.0
     return shift
 
 
-def find_offsets(X: Any, weights: Floats | None, limit: float = MAX_OFFSET) -> Floats:
+def find_offsets(
+    X: Any, weights: Floats | None, limit: float = MAX_OFFSET, stored_share: float = 1.0
+) -> Floats:
     """Return a typical value of each column that is over `limit` spreads, and 0 for the rest.
 
-    X is an array or canonical CSR. Rows of weight 0 have no say.
+    X is an array, or canonical CSR whose columns count only if `stored_share` of the rows store
+    them. Rows of weight 0 have no say.
     """
     rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
     if len(rows) == 0:
@@ -42,7 +47,7 @@ def find_offsets(X: Any, weights: Floats | None, limit: float = MAX_OFFSET) -> F
     sampled = rows[:: -(-len(rows) // _SAMPLED_ROWS)]
     if isinstance(X, np.ndarray):
         return _large_offsets(X[sampled], limit)
-    return _stored_offsets(X, rows, sampled, limit)
+    return _stored_offsets(X, rows, sampled, limit, stored_share)
 
 
 def remove_offsets(X: Any, weights: Floats | None, limit: float = MAX_OFFSET) -> tuple[Any, Floats]:
@@ -50,7 +55,8 @@ def remove_offsets(X: Any, weights: Floats | None, limit: float = MAX_OFFSET) ->
 
     An intercept absorbs any shift, so the choice changes nothing but rounding.
     """
-    shift = find_offsets(X, weights, limit)
+    # A split may hold out the few rows that lack a column. Filling those in at most doubles it.
+    shift = find_offsets(X, weights, limit, stored_share=0.5)
     if not shift.any():
         return X, shift
     if isinstance(X, np.ndarray):
