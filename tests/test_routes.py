@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import biasvar as bv
-from biasvar.engine import plans
+from biasvar.engine import plans, ridge_wide
 from biasvar.engine.cv_argument import make_plan
 from biasvar.engine.dataset import make_dataset
 from biasvar.engine.resampling import Resampler
@@ -225,6 +225,34 @@ def test_nearly_dependent_columns_need_no_refits(has_duplicate, alpha, fit_inter
     found = np.concatenate([each.predictions["predict"][0] for each in answers])
     options = {"alpha": alpha, "fit_intercept": fit_intercept}
     assert_same(found, oracle.refit_each(resamples.pairs(), X, y, **options))
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("alpha", [0.0, 2.0])
+@pytest.mark.parametrize("kind", ["dense", "scaled", "sparse", "weighted"])
+def test_splits_of_few_rows_are_solved_apart(kind, alpha, fit_intercept, monkeypatch):
+    X, y = draw(600, 1500)
+    X, weights = X + 1.0, np.arange(600) % 3 if kind == "weighted" else None
+    pairs = [(np.r_[500:530, 7, 7], np.r_[590, 3, 7]), (np.r_[40:0:-1], np.r_[100:120])]
+    model = bv.Ridge(alpha, fit_intercept=fit_intercept)
+    model = make_pipeline(StandardScaler(), model) if kind == "scaled" else model
+    table = sparse.csr_array(X) if kind == "sparse" else X
+    sizes, fit_duals = [], ridge_wide.fit_duals
+    monkeypatch.setattr(
+        ridge_wide, "fit_duals", lambda K, *rest: sizes.append(K.shape[1]) or fit_duals(K, *rest)
+    )
+    found, routes, _ = run(model, table, y, pairs, weights)
+    assert (routes, len(sizes)) == ({"moments"}, 2)
+    assert max(sizes) <= 60
+    keywords = [{} if weights is None else {"sample_weight": weights[rows]} for rows, _ in pairs]
+    each = [
+        clone(model).fit(X[train], y[train], **own).predict(X[test])
+        for (train, test), own in zip(pairs, keywords, strict=True)
+    ]
+    assert_same(found[:, 0], np.concatenate(each))
+    X[590, 4] = np.nan
+    with pytest.raises(ValueError, match="row 590"):
+        run(model, X, y, pairs, weights)
 
 
 def test_many_folds_merge_in_groups():

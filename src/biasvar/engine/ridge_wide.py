@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,13 @@ from biasvar.kernels.ridge.dual import fit_duals
 from biasvar.kernels.ridge.inner_products import inner_products
 from biasvar.kernels.ridge.iterative import is_too_large, solve_iteratively
 from biasvar.kernels.ridge.problem import NotFiniteError, RidgeProblem
+from biasvar.kernels.rows import set_sizes
 from biasvar.kernels.threads import single_blas_thread
 
 # Values that the splits of one batch may hold, unless a few splits need more.
 _BATCH_VALUES, _MIN_BATCH = 2**22, 4
+# Solving a split apart also costs as much as this many more rows, and this many multiplications.
+_COPYING_ROWS, _SET_UP_PRODUCTS = 150, 1e7
 
 
 class _WeightsLearner(Learner):
@@ -54,7 +58,8 @@ class _WeightsLearner(Learner):
 class WideRidgeLearner(_WeightsLearner):
     """One pass gives the inner products of rows that every split needs.
 
-    Behind a scaler they differ between splits, and only the penalties share them.
+    Behind a scaler they differ between splits, and only the penalties share them. Splits that use
+    few of the rows, as a learning curve's first ones do, are solved apart while that costs less.
     """
 
     route = "moments"
@@ -78,21 +83,25 @@ class WideRidgeLearner(_WeightsLearner):
         self.scaling, self.cutoff = scaling, cutoff
         self._problem = RidgeProblem(data.matrix, data.targets, data.weights, fit_intercept)
         self._is_centred = fit_intercept or bool(scaling and scaling.centre)
+        self._products_apart = 0.0
 
-    def _products(self, weights: Floats) -> Floats:
-        X = self.data.matrix
+    def _products(self, X: Any, weights: Floats) -> Floats:
+        """Return the inner products of the table's rows, or of the copied rows of one split."""
         if self.scaling:
             scale = self.scaling.scale
             return inner_products(X, weights, centre=self._is_centred, scale=scale).products
+        problem = self._problem
+        if X is not problem.X:
+            problem = RidgeProblem(X, problem.y[:, :0], weights[0], self.fit_intercept)
         try:
-            return self._problem.inner_products.products
+            return problem.inner_products.products
         except NotFiniteError:
-            check_finite("X", X)
+            check_finite("X", self.data.matrix)
             return np.full((1, X.shape[0], X.shape[0]), np.nan)
 
-    def _centring_conditions(self, weights: Floats, products: Floats) -> Floats:
+    def _centring_conditions(self, X: Any, weights: Floats, products: Floats) -> Floats:
         """Return how far each fit with no intercept magnifies the rounding of a scaler's means."""
-        X, totals = self.data.matrix, weights.sum(axis=1)
+        totals = weights.sum(axis=1)
         variances, means = np.empty((2, len(weights), X.shape[1]))
         for index, own in enumerate(weights / totals[:, None]):
             origin = X[own.argmax()]  # This leaves a constant column at exactly 0.
@@ -104,17 +113,33 @@ class WideRidgeLearner(_WeightsLearner):
         gains = np.where(self.alphas > 0, sizes[:, None] / self.alphas, 1.0)
         return gains * centring_noise(totals, means, variances, self.alphas, self.cutoff)
 
-    def _answers(self, splits: Splits, weights: Floats) -> Iterator[tuple[Floats, Bools]]:
-        y, products = self.data.targets, self._products(weights)
+    def _solve(
+        self, X: Any, y: Floats, weights: Floats, tests: list[Ints]
+    ) -> Iterator[tuple[Floats, Bools]]:
+        products = self._products(X, weights)
         duals, levels, conditions = fit_duals(products, y, weights, self.alphas, self._is_centred)
         if self._is_centred and not self.fit_intercept:
             # On centred columns, leaving out the intercept changes the level and no coefficient.
             levels -= (weights @ y / weights.sum(axis=1, keepdims=True))[:, None]
-            conditions = np.maximum(conditions, self._centring_conditions(weights, products))
+            conditions = np.maximum(conditions, self._centring_conditions(X, weights, products))
         for index, (own, level) in enumerate(zip(duals, levels, strict=True)):
-            tested = products[index % len(products), splits.test_rows(index)]
+            tested = products[index % len(products), tests[index]]
             values = (tested @ own.reshape(-1, len(y)).T).reshape(-1, *level.shape)
             yield values + level, conditions[index] <= MAX_CONDITION
+
+    def _answers(self, splits: Splits, weights: Floats) -> Iterator[tuple[Floats, Bools]]:
+        X, y = self.data.matrix, self.data.targets
+        tests = [splits.test_rows(index) for index in range(len(splits))]
+        sizes = np.count_nonzero(weights, axis=1) + set_sizes(splits.test)
+        apart = sizes * (sizes + _COPYING_ROWS) + _SET_UP_PRODUCTS / X.shape[1]
+        self._products_apart += apart.sum()
+        if (apart.mean() if self.scaling else self._products_apart) >= len(y) ** 2:
+            yield from self._solve(X, y, weights, tests)
+            return
+        check_finite("X", X)
+        for own, test in zip(weights, tests, strict=True):
+            rows = np.union1d(own.nonzero()[0], test)
+            yield from self._solve(X[rows], y[rows], own[None, rows], [rows.searchsorted(test)])
 
     @np.errstate(all="ignore")
     def leave_one_out(self, responses: Sequence[Response], approximate: bool) -> Answers | None:
