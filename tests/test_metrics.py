@@ -135,6 +135,17 @@ def test_regression(case, outputs, multioutput):
         agree("r2_score", truth, guess, sample_weight=weights, **options)
 
 
+@pytest.mark.parametrize("outputs", [2, 5, 37])
+@pytest.mark.parametrize("name", ["mean_squared_error", "mean_absolute_error", "r2_score"])
+def test_each_of_many_outputs_is_scored_as_it_is_alone(name, outputs):
+    rng, score = np.random.default_rng(outputs), getattr(metrics, name)
+    truth, guess = rng.normal(size=(2, 70_000, outputs)) + 1e6 * (np.arange(outputs) % 2)
+    truth[:, 0], weights = 0.1, rng.random(70_000) * (rng.random(70_000) < 0.9)
+    alone = [score(*pair, sample_weight=weights) for pair in zip(truth.T, guess.T, strict=True)]
+    found = score(truth, guess, sample_weight=weights, multioutput="raw_values")
+    np.testing.assert_allclose(found, alone, rtol=1e-9)
+
+
 @given(cases(), st.booleans(), choice(["auto", True, False]))
 def test_probabilities(case, flag, scale_by_half):
     rng, truth, others, weights = case

@@ -112,6 +112,7 @@ def _scores() -> None:
     bv.sampling_distribution("mean", lambda rng, shape: rng.random(shape), n=3)
     labels = _TWO_CLASSES, _TWO_CLASSES[::-1]
     metrics.r2_score(_Y, _X[:, 0])
+    metrics.r2_score(_X, _X)
     metrics.f1_score(*labels)
     metrics.precision_recall_fscore_support(*labels)
     metrics.log_loss(_TWO_CLASSES, np.c_[1 - chances, chances])

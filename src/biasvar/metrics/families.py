@@ -8,7 +8,7 @@ import numpy as np
 
 from biasvar.kernels.arrays import Bools, Floats, Ints, frozen
 from biasvar.kernels.scores.classes import empty_tallies, score_classes, tally_blocks
-from biasvar.kernels.scores.errors import sum_errors
+from biasvar.kernels.scores.errors import sum_errors, sum_output_errors
 from biasvar.kernels.scores.probabilities import sum_probability_losses
 from biasvar.kernels.scores.ranks import pack_rankings, ranking_areas, tag_scores, untag_scores
 from biasvar.kernels.scores.scope import Scope, count_blocks
@@ -29,7 +29,7 @@ def launch(kernel: Callable[..., Answer], *args: Any, steps: float) -> Answer:
 
 class ErrorSums(NamedTuple):
     squares: Floats  # Models × sets × outputs.
-    sizes: Floats  # The same for absolute errors, if asked for.
+    sizes: Floats  # The same for absolute errors.
     totals: Floats  # Each set's weight.
     means: Floats  # Sets × outputs, if asked for.
     spreads: Floats  # Squares around those means.
@@ -40,17 +40,17 @@ def error_sums(
     targets: Floats,
     predicted: Floats = _NOTHING,
     *,
-    with_sizes: bool = False,
     with_spreads: bool = True,
 ) -> ErrorSums:
     """Return the weighted sums behind the regression metrics."""
     n_models, shape = len(predicted), (len(scope.starts), targets.shape[1])
     squares = np.empty((n_models + with_spreads, *shape))
-    sizes = np.empty((n_models, *shape)) if with_sizes else _NOTHING
+    sizes = np.empty_like(squares)
     totals, means = np.empty(shape[0]), np.empty(shape if with_spreads else (0, 0))
     arguments = (scope, frozen(targets), frozen(predicted), squares, sizes, totals, means)
-    launch(sum_errors, *arguments, steps=scope.n_reads * len(squares) * shape[1])
-    return ErrorSums(squares[:n_models], sizes, totals, means, squares[-1])
+    kernel = sum_errors if shape[1] == 1 else sum_output_errors
+    launch(kernel, *arguments, steps=scope.n_reads * len(squares) * shape[1] ** 0.5)
+    return ErrorSums(squares[:n_models], sizes[:n_models], totals, means, squares[-1])
 
 
 def explained(squares: Floats, spread: Floats) -> Floats:

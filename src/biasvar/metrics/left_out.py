@@ -47,19 +47,25 @@ def _without_each(parts: Floats, heavy: Bools, total: Floats | None = None) -> F
 
 def left_out_means(values: Floats, weights: Floats, heavy: Bools) -> Floats:
     """Return the weighted mean of rows × columns without each row, and mark the heavy rows."""
-    weights = weights[:, None]
-    parts = np.where(weights > 0, weights * values, 0.0)
-    return _without_each(parts, heavy) / _without_each(weights, heavy)
+    parts = values * weights[:, None]
+    parts[weights == 0] = 0.0
+    means = _without_each(parts, heavy)
+    means /= _without_each(weights[:, None], heavy)
+    return means
 
 
 def left_out_variances(values: Floats, weights: Floats, heavy: Bools) -> Floats:
     """Like `left_out_means`, for the variance whose divisor is the total weight."""
     sums = families.error_sums(whole_scope(len(values), weights), values)
-    weights = weights[:, None]
-    gaps = np.where(weights > 0, values - sums.means, 0.0)
-    gaps -= (weights * gaps).sum(axis=0) / sums.totals  # What rounding the mean left over.
-    squares, rest = weights * gaps**2, _without_each(weights, heavy)
-    return _without_each(squares * (sums.totals / rest), heavy, squares.sum(axis=0)) / rest
+    gaps = np.subtract(values, sums.means, order="F")  # NumPy is slow along short rows.
+    gaps[weights == 0] = 0.0
+    gaps -= np.einsum("i,ij->j", weights, gaps) / sums.totals  # What rounding the mean left over.
+    squares, rest = np.square(gaps, out=gaps), _without_each(weights[:, None], heavy)
+    total = np.einsum("i,ij->j", weights, squares)
+    squares *= weights[:, None] * (sums.totals / rest)
+    variances = _without_each(squares, heavy, total)
+    variances /= rest
+    return variances
 
 
 def mend_heavy(values: Floats, heavy: Bools, score: Callable[[Floats], Floats]) -> None:
@@ -134,7 +140,8 @@ def _label_scores(
 def _error_scores(
     metric: Metric, truth: Truth, predicted: Floats, weights: Floats, heavy: Bools
 ) -> Floats:
-    squares = left_out_means((truth.targets - predicted) ** 2, weights, heavy)
+    errors = np.subtract(truth.targets, predicted, order="F")
+    squares = left_out_means(np.square(errors, out=errors), weights, heavy)
     if metric.name == "rmse":
         return np.sqrt(squares).mean(axis=1)
     variances = left_out_variances(truth.targets, weights, heavy)

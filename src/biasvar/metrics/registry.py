@@ -115,10 +115,8 @@ def _finish_errors(
 
 
 def _score_values(metrics: Sequence[Metric], truth: Truth, predicted: Floats) -> Iterable[Floats]:
-    names = [metric.name for metric in metrics]
-    sums = families.error_sums(
-        truth.scope, truth.targets, predicted, with_sizes="mae" in names, with_spreads="r2" in names
-    )
+    has_r2 = any(metric.name == "r2" for metric in metrics)
+    sums = families.error_sums(truth.scope, truth.targets, predicted, with_spreads=has_r2)
     return _finish_errors(metrics, truth.scope.stops - truth.scope.starts, sums)
 
 
@@ -242,10 +240,11 @@ def row_values(metric: Metric, targets: Floats, prediction: Floats) -> Floats:
         guesses = prediction[..., 0]
         return np.where(np.isnan(guesses), np.nan, guesses == targets[..., 0])
     n_rows, width = prediction.shape[-2:]
-    if not metric.for_classes and width == 1:
+    if not metric.for_classes:
         with np.errstate(over="ignore", invalid="ignore"):
-            errors = prediction[..., 0] - targets[:, 0]
-            return (np.square if metric.name == "mse" else np.abs)(errors, out=errors)
-    truth = Truth(block_scope(n_rows, None, block=1), targets, width * metric.for_classes, 1)
+            errors = prediction - targets
+            (np.square if metric.name == "mse" else np.abs)(errors, out=errors)
+            return errors[..., 0] if width == 1 else np.einsum("...j->...", errors) / width
+    truth = Truth(block_scope(n_rows, None, block=1), targets, width, 1)
     stacked = {metric.response: prediction.reshape(-1, n_rows, width)}
     return score_scope([METRICS[metric.name]], truth, stacked).reshape(prediction.shape[:-1])

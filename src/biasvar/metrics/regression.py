@@ -60,9 +60,7 @@ def _any_errors(y_true: Any, y_pred: Any, sample_weight: Any, with_variance: boo
     truth, guess = value_pair(y_true, y_pred)
     weights = check_weights(sample_weight, len(truth), "y_true")
     scope = block_scope(len(truth), weights)
-    sums = families.error_sums(
-        scope, truth, guess[None], with_sizes=True, with_spreads=with_variance
-    )
+    sums = families.error_sums(scope, truth, guess[None], with_spreads=with_variance)
     if not np.isfinite(sums.sizes.sum()) or (weights is not None and not weights.all()):
         check_finite("y_true", truth.squeeze(1) if truth.shape[1] == 1 else truth)
         check_finite("y_pred", guess.squeeze(1) if truth.shape[1] == 1 else guess)

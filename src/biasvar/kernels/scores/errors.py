@@ -5,15 +5,16 @@ import math
 import numpy as np
 
 from biasvar.kernels.arrays import Floats
-from biasvar.kernels.compiling import kernel, uncounted
+from biasvar.kernels.compiling import helper, kernel, uncounted
 from biasvar.kernels.parallel import Team, for_each
-from biasvar.kernels.scores.scope import BLOCK_ROWS, Scope
+from biasvar.kernels.scores.scope import BLOCK_ROWS, Scope, row_and_weight, task_sets
 
 # Σ w·(y − c)² exceeds the spread by Σ w·(c − mean)². Beyond this share, subtracting it would lose
 # over two digits, so the centre c is corrected and the pass repeated.
 MAX_EXCESS = 0.99
 # The second pass finds a constant target exactly, and the third gives it a spread of exactly 0.
 MAX_PASSES = 3
+_CACHE_LINE = 8  # Floats. Two threads' sums must not share one.
 
 
 @uncounted
@@ -28,19 +29,19 @@ def _error_task(
     means: Floats,
 ) -> None:
     # Every regression job waits for this to compile. With the scope's helpers and a loop each for
-    # sets, outputs and passes, that took over twice as long.
+    # sets and passes, that took over twice as long.
     rows, starts, stops, offsets, weights, are_resamples, sets_per_task, n_tasks, _ = scope
     model, first = task // n_tasks, task % n_tasks * sets_per_task
     is_mean = model == predicted.shape[0]
-    index, output, passes, centre = first, 0, 1, 0.0
+    index, passes, centre = first, 1, 0.0
     while index < first + sets_per_task and index < starts.size:
         start, offset = starts[index], offsets[index]
         total = shift = square = size = 0.0
         for step in range(stops[index] - start):
             row = rows[start + step] if rows.size else start + step
             weight = weights[index * are_resamples, row] if weights.size else 1.0
-            guess = centre if is_mean else predicted[model, offset + step, output]
-            error = targets[row, output] - guess if weight > 0.0 else 0.0
+            guess = centre if is_mean else predicted[model, offset + step, 0]
+            error = targets[row, 0] - guess if weight > 0.0 else 0.0
             total += weight
             shift += weight * error
             square += weight * error * error
@@ -52,15 +53,11 @@ def _error_task(
                 passes += 1
                 continue
             square -= excess
-            means[index, output] = centre
-        elif sizes.size:
-            sizes[model, index, output] = size
-        squares[model, index, output] = square
+            means[index, 0] = centre
+        squares[model, index, 0], sizes[model, index, 0] = square, size
         if model == 0:
             totals[index] = total
-        output, passes, centre = output + 1, 1, 0.0
-        if output == targets.shape[1]:
-            index, output = index + 1, 0
+        index, passes, centre = index + 1, 1, 0.0
 
 
 @kernel
@@ -74,13 +71,81 @@ def sum_errors(
     totals: Floats,
     means: Floats,
 ) -> None:
-    """Fill in Σ w·e² and Σ w·|e| (unless `sizes` is empty) as models × sets × outputs, and Σ w.
+    """Fill in Σ w·e² and Σ w·|e| as models × sets × 1, and Σ w.
 
-    If `squares` has room for one more model, that one predicts each set's mean target, which is
+    If they have room for one more model, that one predicts each set's mean target, which is
     written to `means`. Its squared error is the spread that R² divides by.
     """
     arguments = (scope, targets, predicted, squares, sizes, totals, means)
     for_each(team, _error_task, squares.shape[0] * scope.n_tasks, arguments)
+
+
+@uncounted
+def _add_outputs(
+    scope: Scope, index: int, targets: Floats, guesses: Floats, is_mean: bool, sums: Floats
+) -> float:
+    """Add each output's w·e² and w·|e| to `sums`, and return Σ w.
+
+    With `is_mean`, all rows share the first guess, and the second sum keeps its signs.
+    """
+    total, squares, sizes = 0.0, sums[0], sums[1]
+    for step in range(scope.stops[index] - scope.starts[index]):
+        row, weight = row_and_weight(scope, index, step)
+        truth, guess = targets[row], guesses[0 if is_mean else scope.offsets[index] + step]
+        total += weight
+        for j in range(len(truth) if weight > 0.0 else 0):
+            error = truth[j] - guess[j]
+            squares[j] += weight * error * error
+            sizes[j] += weight * (error if is_mean else abs(error))
+    return total
+
+
+@helper
+def _output_task(
+    task: int,
+    scope: Scope,
+    targets: Floats,
+    predicted: Floats,
+    squares: Floats,
+    sizes: Floats,
+    totals: Floats,
+    means: Floats,
+) -> None:
+    model, first, last = task_sets(scope, task)
+    is_mean, width = model == len(predicted), targets.shape[1]
+    for index in range(first, last):
+        centres = np.zeros((1, width))
+        guesses = centres if is_mean else predicted[model]
+        for _ in range(MAX_PASSES):
+            sums = np.zeros((2, width + _CACHE_LINE))
+            total, is_far = _add_outputs(scope, index, targets, guesses, is_mean, sums), False
+            for j in range(width * is_mean):
+                centres[0, j] += sums[1, j] / total
+                excess = sums[1, j] * (sums[1, j] / total)
+                is_far |= excess > MAX_EXCESS * sums[0, j]
+                sums[0, j], means[index, j] = sums[0, j] - excess, centres[0, j]
+            if not is_far:
+                break
+        for j in range(width):
+            squares[model, index, j], sizes[model, index, j] = sums[0, j], sums[1, j]
+        if model == 0:
+            totals[index] = total
+
+
+@kernel
+def sum_output_errors(
+    team: Team,
+    scope: Scope,
+    targets: Floats,
+    predicted: Floats,
+    squares: Floats,
+    sizes: Floats,
+    totals: Floats,
+    means: Floats,
+) -> None:
+    """`sum_errors` for several outputs, which are summed side by side as each row is read."""
+    arguments = (scope, targets, predicted, squares, sizes, totals, means)
+    for_each(team, _output_task, squares.shape[0] * scope.n_tasks, arguments)
 
 
 @uncounted

@@ -57,7 +57,7 @@ def mean_squared_error(y: Floats, predicted: Floats, weights: Floats | None = No
     """Return the weighted mean of (y − predicted)², or NaN if every weight is 0."""
     n = len(y)
     truth, guess = _finite_floats(y, n).reshape(n, 1), _finite_floats(predicted, n).reshape(1, n, 1)
-    squares, totals, unused = np.empty((1, 1, 1)), np.empty(1), np.empty((1, 0, 0))
+    squares, totals, unused = np.empty((1, 1, 1)), np.empty(1), np.empty((1, 1, 1))
     sum_errors(Team(1, 0), _all_rows(n, weights), truth, guess, squares, unused, totals, unused[0])
     return squares[0, 0, 0] / totals[0]
 
