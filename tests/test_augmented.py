@@ -255,6 +255,19 @@ def test_an_augmenter_gets_an_array_in_place_of_a_list():
     assert_equals_refitting(lambda kind: kind(bv.Ridge(), filled), X.round().tolist(), y)
 
 
+@pytest.mark.parametrize(
+    "member",
+    [bv.Augmented(bv.Ridge(), Jitter()), make_pipeline(StandardScaler(), bv.Ridge())],
+    ids=["augmented", "scaled"],
+)
+def test_infinity_is_refused_in_a_row_that_no_bag_draws(member):
+    table, weights = X.astype(np.float32), np.ones(40)
+    table[0, 0], weights[0] = np.inf, 0
+    model = bv.BaggingRegressor(member, 2)
+    with pytest.raises(ValueError, match="infinity at row 0"):
+        bv.evaluate(model, table, y, cv=[(range(30), range(30, 40))], sample_weight=weights)
+
+
 def test_a_label_of_the_augmenters_own_is_named():
     def blanks(X, y, rng):
         return np.zeros((3, 12)), np.full(3, 2)

@@ -23,7 +23,7 @@ from biasvar.engine.routes import find_families
 from biasvar.estimators.ensemble import Ensemble, ProbableClass, check_count_or_share
 from biasvar.estimators.out_of_bag import OutOfBag, check_oob_score
 from biasvar.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor, feature_count
-from biasvar.inputs import check_choice
+from biasvar.inputs import check_choice, check_finite
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import RowSets, rows_of
 from biasvar.kernels.threads import thread_limit
@@ -81,7 +81,8 @@ class _Bagging(Ensemble):
         return isinstance(model, Ensemble) and model._only_splits()
 
     def _check_matrix(self, data: Dataset) -> None:
-        """Leave the data to the member's learner."""
+        """Leave the rest to the member's learner, which may read only the rows in its bags."""
+        check_finite("X", data.matrix, allow_nan=True)
 
     def _ensemble_learner(
         self, data: Dataset, sizes: list[int], seed: int | None
