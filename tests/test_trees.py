@@ -58,7 +58,7 @@ def assert_splits_are_best(model, X, targets, weights, impurity):
 @given(seeds, st.sampled_from([1, 4]))
 @pytest.mark.parametrize(
     ("criterion", "width"),
-    [("squared_error", 1), ("squared_error", 3), ("gini", 2), ("gini", 4), ("entropy", 3)],
+    [*(("squared_error", width) for width in (1, 3, 37)), ("gini", 2), ("gini", 4), ("entropy", 3)],
 )
 def test_every_split_is_the_best_of_an_exhaustive_search(criterion, width, seed, min_leaf):
     rng, X, weights = messy(seed)

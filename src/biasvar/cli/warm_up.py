@@ -95,6 +95,7 @@ def _trees() -> None:
     )
     bv.cross_val_score(bv.DecisionTreeRegressor(), _X[:, :1], _Y)
     bv.RandomForestClassifier(3).fit(_WIDE, _TWO_CLASSES)
+    bv.DecisionTreeRegressor().fit(_X, _X)
 
 
 def _scores() -> None:

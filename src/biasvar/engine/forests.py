@@ -176,9 +176,9 @@ class ForestGrower:
                 if is_thin:
                     drawn, used_draws = _drawn_rows(own, draws)
                     samples, places = self._sorted(drawn, bag, None, apart=True)
-                planting = Planting(
-                    limits, own_seeds, numbers.start, used_draws, bins, self.criterion, places
-                )
+                outputs = samples.targets if samples.targets.shape[1] > 1 else None
+                chosen_trees = limits, own_seeds, numbers.start, used_draws
+                planting = Planting(*chosen_trees, bins, self.criterion, places, outputs)
                 trees = empty_trees(len(limits), count, leaves, self.width, trees)
                 gains = np.zeros((trees.roots.size, n_features))
                 seconds = 3e-9 * gains.size * set_sizes(samples.sets).max() * math.log2(2 * leaves)

@@ -32,6 +32,7 @@ from biasvar.kernels.trees.grower import (
 from biasvar.kernels.trees.impurity import BLOCK_WORDS, PADDING
 from biasvar.kernels.trees.lists import Lists, Sorting, divide, write_runs
 from biasvar.kernels.trees.ordering import LANES
+from biasvar.kernels.trees.outputs import Others
 from biasvar.kernels.trees.terms import (
     ROUNDING,
     VARIANCE,
@@ -60,6 +61,7 @@ class Planting(NamedTuple):
     max_bins: int  # 0 for no limit.
     criterion: int
     places: np.ndarray  # Columns × rows, if each leaf is to sort the columns that it tries.
+    outputs: Floats | None  # The samples' targets, if there are several outputs.
 
 
 @uncounted
@@ -147,7 +149,7 @@ def _grow_tree(
     group, tree = task // trees.roots.shape[1], task % trees.roots.shape[1]
     limits, root = planting.limits[group], trees.roots[group, tree]
     first, last = samples.spans[group, 0], samples.spans[group, 1]
-    n_rows, n_features, n_outputs = last - first, len(samples.entries), samples.targets.shape[1]
+    n_rows, n_features, n_others = last - first, len(samples.entries), samples.targets.shape[1] - 1
     counts, weights = merge_repeats(samples, planting, group, tree)
     count, size, total_weight = 0, 0, 0.0
     for row in range(n_rows):
@@ -191,9 +193,16 @@ def _grow_tree(
     n_slots, width = n_slots if n_slots < size else size, trees.values.shape[1]
     targets = Targets(
         planting.criterion,
-        np.empty((n_outputs, 2 * n_rows), np.float64),
-        np.empty((n_outputs, 2 * n_rows), np.int64),
-        np.empty((n_outputs, 2), np.float64),
+        np.empty(2 * n_rows, np.float64),
+        np.empty(2 * n_rows, np.int64),
+        np.empty(2, np.float64),
+        Others(
+            planting.outputs,
+            first,
+            np.empty((n_rows, n_others), np.int64),
+            np.empty(n_others, np.float64),
+            np.empty(n_others, np.float64),
+        ),
         np.empty(n_slots, ROUNDING),
         np.empty((n_slots, width), np.int64),
         np.empty(width, np.int64),
@@ -203,12 +212,9 @@ def _grow_tree(
         targets.running[k] = 0
     for place in range(BLOCK_WORDS):
         targets.block[place] = 0
-    for k in range(n_outputs):
-        for row in range(n_rows):
-            targets.pairs[k, 2 * row], targets.pairs[k, 2 * row + 1] = (
-                weights[row],
-                samples.targets[first + row, k],
-            )
+    for row in range(n_rows):
+        targets.pairs[2 * row] = weights[row]
+        targets.pairs[2 * row + 1] = samples.targets[first + row, n_others]
     growth = Growth(
         trees.nodes[root:],
         np.empty(n_slots, LEAF),

@@ -2,6 +2,8 @@
 
 from biasvar.kernels.arrays import Ints
 from biasvar.kernels.compiling import inlined, uncounted
+from biasvar.kernels.lanes import window
+from biasvar.kernels.trees.outputs import scan_others
 from biasvar.kernels.trees.terms import GINI, Targets, Totals, x_log_x
 from biasvar.kernels.trees.words import as_float, choose, from_bits, stay_a_call, to_bits, unsigned
 
@@ -43,20 +45,14 @@ def sum_outputs(
 
     Return those for the next block.
     """
-    block, sums, running, packed = targets.block, targets.sums[totals.slot], targets.running, 0
-    for k in range(len(sums)):
-        total = running[k]
-        packed, total = _sum_values(words, size, row_bits, targets.terms[k], block, carried, total)
-        running[k] = total
-        if k + 1 < len(sums):
-            drift = sums[k] / totals.weight
-            for place in range(size):
-                upper = upper_weight(block, place, totals.count_bits)
-                excess, earlier = (
-                    as_float(block[SUMS + place]) - upper * drift,
-                    block[OTHERS + place],
-                )
-                block[OTHERS + place] = to_bits(excess * excess + from_bits(earlier if k else 0))
+    block, sums, running = targets.block, targets.sums[totals.slot], targets.running
+    last, others = len(running) - 1, targets.others
+    packed, running[last] = _sum_values(
+        words, size, row_bits, targets.terms, block, carried, running[last]
+    )
+    bits, out = (row_bits, totals.count_bits), window(block, OTHERS, OTHERS + size)
+    weights = window(block, WEIGHTS, WEIGHTS + size)
+    scan_others(others.values, others, words, bits, sums, totals.weight, weights, running, out)
     return packed
 
 
@@ -106,7 +102,7 @@ def sum_classes(
     carried: tuple[int, float, float],
 ) -> tuple[int, float, float]:
     """Like `sum_outputs`. A row changes one class, however many there are."""
-    block, terms, whole = targets.block, targets.terms[0], totals.weight
+    block, terms, whole = targets.block, targets.terms, totals.weight
     sums, running = targets.sums[totals.slot], targets.running
     if targets.criterion == GINI:
         carried = _sum_squares(

@@ -12,7 +12,15 @@ import numpy as np
 
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.compiling import exact_helper, inlined
+from biasvar.kernels.lanes import window
 from biasvar.kernels.trees.lists import Lists
+from biasvar.kernels.trees.outputs import (
+    Others,
+    centred,
+    round_others,
+    sum_others,
+    summarise_others,
+)
 from biasvar.kernels.trees.words import SUM_BITS, bit_length, scale_below, unsigned
 
 # Gini impurity of two classes is twice the variance of their codes, so it runs as VARIANCE.
@@ -37,9 +45,10 @@ class Targets(NamedTuple):
     """What one tree is fitted to."""
 
     criterion: int
-    pairs: Floats  # Outputs × each row's (weight, target).
-    terms: Ints  # Outputs × each row's rounded (weight and count, weighted target or class).
-    centres: Floats  # Outputs × (a target in the leaf, and the mean's distance from it).
+    pairs: Floats  # Each row's (weight, target). These three are the last output's.
+    terms: Ints  # Each row's rounded (weight and count, weighted target or class).
+    centre: Floats  # A target in the leaf, and the mean's distance from it.
+    others: Others
     roundings: np.ndarray  # For each slot.
     sums: Ints  # Slots × classes or outputs: the totals of the leaf's terms.
     running: Ints  # The same for a run, so far.
@@ -66,12 +75,6 @@ def x_log_x(x: float) -> float:
 
 
 @exact_helper
-def _centred(target: float, origin: float, shift: float) -> float:
-    """Subtract the mean in two steps, so that a large offset costs no digits."""
-    return (target - origin) - shift
-
-
-@exact_helper
 def _add(total: float, term: float) -> float:
     """Add in order. A loop over a small leaf is slower when it is vectorised."""
     return total + term
@@ -83,45 +86,49 @@ def summarise(targets: Targets, lists: Lists, leaf: Any, value: Floats) -> tuple
 
     Fills in its value, except for the shares of mixed classes, which follow from its terms.
     """
-    words, mask = lists.words, (1 << lists.row_bits) - 1
-    weight = spread = origin = 0.0
-    for k in range(len(targets.pairs)):
-        pairs = targets.pairs[k]
-        origin = pairs[unsigned(2 * (words[unsigned(leaf.start)] & mask) + 1)]
-        weight = plain = shifted = 0.0
-        for place in range(unsigned(leaf.start), unsigned(leaf.start + leaf.size)):
-            at = 2 * (words[place] & mask)
-            own, target = pairs[unsigned(at)], pairs[unsigned(at + 1)]
-            step = own * (target - origin)
-            weight, plain = _add(weight, own), plain + own * target
-            shifted, spread = shifted + step, spread + abs(step)
-        targets.centres[k, 0], targets.centres[k, 1] = origin, shifted / weight
-        value[k] = origin if shifted == 0.0 else plain / weight
+    members, mask = (
+        window(lists.words, leaf.start, leaf.start + leaf.size),
+        (1 << lists.row_bits) - 1,
+    )
+    pairs, others = targets.pairs, targets.others
+    origin = pairs[unsigned(2 * (members[0] & mask) + 1)]
+    weight = plain = shifted = spread = 0.0
+    for place in range(len(members)):
+        at = 2 * (members[place] & mask)
+        own, target = pairs[unsigned(at)], pairs[unsigned(at + 1)]
+        step = own * (target - origin)
+        weight, plain = _add(weight, own), plain + own * target
+        shifted, spread = shifted + step, spread + abs(step)
+    targets.centre[0], targets.centre[1] = origin, shifted / weight
+    value[len(value) - 1] = origin if shifted == 0.0 else plain / weight
     for k in range(0 if targets.criterion == VARIANCE else len(value)):
         value[k] = k == origin
+    spread += summarise_others(others.values, others, members, mask, pairs, weight, value)
     return weight, spread
 
 
 @inlined
 def _sum_terms(targets: Targets, lists: Lists, leaf: Any, slot: int) -> None:
-    words, mask = lists.words, (1 << lists.row_bits) - 1
+    members, mask = (
+        window(lists.words, leaf.start, leaf.start + leaf.size),
+        (1 << lists.row_bits) - 1,
+    )
     rounding, sums = targets.roundings[slot], targets.sums[slot]
     has_classes, count_bits = targets.criterion != VARIANCE, rounding.count_bits & 63
-    whole, squares = 0, 0.0
+    terms, others, whole, total, squares = targets.terms, targets.others, 0, 0, 0.0
     for k in range(has_classes * len(sums)):
         sums[k] = 0
-    for k in range(len(targets.terms)):
-        terms, whole, total = targets.terms[k], 0, 0
-        for place in range(unsigned(leaf.start), unsigned(leaf.start + leaf.size)):
-            at = 2 * (words[place] & mask)
-            own, term = terms[unsigned(at)] >> count_bits, terms[unsigned(at + 1)]
-            if has_classes:
-                sums[unsigned(term)] += own
-            else:
-                total, squares = total + term, _add(squares, float(term) * term / own)
-            whole += own
-        if not has_classes:
-            sums[k] = total
+    for place in range(len(members)):
+        at = 2 * (members[place] & mask)
+        own, term = terms[unsigned(at)] >> count_bits, terms[unsigned(at + 1)]
+        if has_classes:
+            sums[unsigned(term)] += own
+        else:
+            total, squares = total + term, _add(squares, float(term) * term / own)
+        whole += own
+    if not has_classes:
+        sums[len(sums) - 1] = total
+    squares += sum_others(others.values, others, members, mask, terms, count_bits, sums)
     rounding.weight, rounding.squares = whole, squares
 
 
@@ -137,20 +144,21 @@ def round_terms(
     value: Floats,
 ) -> None:
     """Fill in the terms and sums of a leaf that was just summarised."""
-    words, row_bits, mask = lists.words, lists.row_bits & 63, (1 << lists.row_bits) - 1
+    members = window(lists.words, leaf.start, leaf.start + leaf.size)
+    row_bits, mask = lists.row_bits & 63, (1 << lists.row_bits) - 1
     rounding, has_classes = targets.roundings[slot], targets.criterion != VARIANCE
     rounding.count_bits = count_bits = bit_length(float(leaf.count))
     weight_scale, scale = scale_below(weight, 62 - count_bits), scale_below(spread, SUM_BITS - 1)
-    for k in range(len(targets.pairs)):
-        pairs, terms = targets.pairs[k], targets.terms[k]
-        origin, shift = targets.centres[k, 0], targets.centres[k, 1]
-        for place in range(unsigned(leaf.start), unsigned(leaf.start + leaf.size)):
-            count, at = words[place] >> row_bits, 2 * (words[place] & mask)
-            row_weight, target = pairs[unsigned(at)], pairs[unsigned(at + 1)]
-            own = int(row_weight * weight_scale)
-            term = target if has_classes else row_weight * (_centred(target, origin, shift) * scale)
-            terms[unsigned(at)] = own + (own == 0) << (count_bits & 63) | count
-            terms[unsigned(at + 1)] = int(term)
+    pairs, terms, others = targets.pairs, targets.terms, targets.others
+    origin, shift = targets.centre[0], targets.centre[1]
+    for place in range(len(members)):
+        count, at = members[place] >> row_bits, 2 * (members[place] & mask)
+        row_weight, target = pairs[unsigned(at)], pairs[unsigned(at + 1)]
+        own = int(row_weight * weight_scale)
+        term = target if has_classes else row_weight * (centred(target, origin, shift) * scale)
+        terms[unsigned(at)] = own + (own == 0) << (count_bits & 63) | count
+        terms[unsigned(at + 1)] = int(term)
+    round_others(others.values, others, members, mask, pairs, scale)
     _sum_terms(targets, lists, leaf, slot)
     for k in range(has_classes * len(value)):
         value[k] = targets.sums[slot, k] / rounding.weight
