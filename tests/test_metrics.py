@@ -15,6 +15,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.exceptions import UndefinedMetricWarning
 
 from biasvar import metrics
+from biasvar.inputs import encode_labels
 from biasvar.kernels.threads import thread_limit
 from tests.oracles.metrics import share_of_pairs_in_order
 
@@ -133,6 +134,25 @@ def test_regression(case, outputs, multioutput):
     for how in ["raw_values", "uniform_average", "variance_weighted"]:
         options = {"multioutput": how, "force_finite": how != "raw_values"}
         agree("r2_score", truth, guess, sample_weight=weights, **options)
+
+
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_averaged_outputs_in_any_layout(orders):
+    tables = np.random.default_rng(0).normal(size=(2, 50, 3)).astype(np.float32)
+    truth, guess = (np.asarray(table, order=o) for table, o in zip(tables, orders, strict=True))
+    errors = truth.astype(float) - guess
+    assert metrics.mean_squared_error(truth, guess) == pytest.approx(np.mean(errors**2), 1e-12)
+    assert metrics.mean_absolute_error(truth, guess) == pytest.approx(abs(errors).mean(), 1e-12)
+    guess[7, 2] = np.nan
+    with pytest.raises(ValueError, match=r"y_pred.*row 7"):
+        metrics.mean_squared_error(truth, guess)
+
+
+@given(st.lists(st.text(max_size=5), min_size=1, max_size=300), st.sampled_from("<>"))
+def test_long_vectors_of_strings_are_encoded_as_numpy_sorts_them(words, byte_order):
+    labels = np.random.default_rng(0).choice(np.array(words, f"{byte_order}U5"), 2000)[::2]
+    found, expected = encode_labels("y", labels), np.unique(labels, return_inverse=True)
+    np.testing.assert_equal(found, expected)
 
 
 @pytest.mark.parametrize("outputs", [2, 5, 37])

@@ -13,8 +13,11 @@ from scipy import sparse
 
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.finite import is_surely_finite
+from biasvar.kernels.labels import number_texts
 
 _CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# From this many strings, hashing them is quicker than NumPy's search.
+_HASHED_ROWS = 500
 
 
 def is_dask_array(values: Any) -> bool:
@@ -132,8 +135,16 @@ def encode_labels(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
         return _encode_objects(name, labels)
     if labels.dtype.kind in "fiub" and labels.size and (found := _encode_by_counting(labels)):
         return found
+    if labels.dtype.kind == "U" and labels.ndim == 1 and len(labels) >= _HASHED_ROWS:
+        return _in_order(*number_texts(labels))
     distinct = np.unique(labels)
     return distinct, frozen(np.searchsorted(distinct, labels), np.int64)
+
+
+def _in_order(labels: np.ndarray, codes: Ints) -> tuple[np.ndarray, Ints]:
+    """Sort distinct labels, and renumber the rows to match."""
+    distinct, ranks = np.unique(labels, return_inverse=True)
+    return distinct, frozen(ranks[codes], np.int64)
 
 
 def _encode_by_counting(labels: np.ndarray) -> tuple[np.ndarray, Ints] | None:
@@ -160,10 +171,9 @@ def _encode_objects(name: str, labels: np.ndarray) -> tuple[np.ndarray, Ints]:
         if is_missing(label):
             raise ValueError(f"{name} has no value at row {np.argmax(codes == code)} (from 0).")
     try:
-        distinct, ranks = np.unique(np.fromiter(seen, object), return_inverse=True)
+        return _in_order(np.fromiter(seen, object), codes)
     except TypeError as error:
         raise ValueError(f"{name} mixes labels of different types: {error}.") from error
-    return distinct, frozen(ranks[codes], np.int64)
 
 
 def check_number(

@@ -115,6 +115,7 @@ def _scores() -> None:
     metrics.r2_score(_Y, _X[:, 0])
     metrics.r2_score(_X, _X)
     metrics.f1_score(*labels)
+    metrics.accuracy_score(*np.tile(labels, 10).astype(str))
     metrics.precision_recall_fscore_support(*labels)
     metrics.log_loss(_TWO_CLASSES, np.c_[1 - chances, chances])
     metrics.roc_auc_score(np.tile(_TWO_CLASSES, 10), np.tile(chances, 10))

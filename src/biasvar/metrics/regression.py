@@ -55,6 +55,18 @@ def _errors(y_true: Any, y_pred: Any, sample_weight: Any, with_variance: bool = 
     return errors or _any_errors(truth, guess, sample_weight, with_variance)
 
 
+def _mean_errors(y_true: Any, y_pred: Any, sample_weight: Any, multioutput: Any) -> _Errors:
+    """Like `_errors`. Outputs that are only to be averaged are read as one vector."""
+    truth, guess = as_rows("y_true", y_true), as_rows("y_pred", y_pred)
+    is_pooled = isinstance(multioutput, str) and multioutput == "uniform_average"
+    is_table = type(truth) is type(guess) is np.ndarray and truth.shape == guess.shape
+    if is_pooled and is_table and truth.ndim == 2 and sample_weight is None:
+        order: Any = "F" if truth.flags.f_contiguous else "C"
+        if errors := _plain_errors(truth.ravel(order), guess.ravel(order), None, False):
+            return errors
+    return _errors(truth, guess, sample_weight)
+
+
 @np.errstate(all="ignore")
 def _any_errors(y_true: Any, y_pred: Any, sample_weight: Any, with_variance: bool) -> _Errors:
     truth, guess = value_pair(y_true, y_pred)
@@ -94,7 +106,7 @@ def mean_squared_error(
     Both are vectors, or rows × outputs. `multioutput` is "uniform_average", "raw_values" for one
     value per output, or a weight for each output.
     """
-    return _combine(_errors(y_true, y_pred, sample_weight).squared, multioutput)
+    return _combine(_mean_errors(y_true, y_pred, sample_weight, multioutput).squared, multioutput)
 
 
 def root_mean_squared_error(
@@ -108,7 +120,7 @@ def mean_absolute_error(
     y_true: Any, y_pred: Any, *, sample_weight: Any = None, multioutput: Any = "uniform_average"
 ) -> Any:
     """Return the weighted mean of |y_true − y_pred|. Parameters are as in `mean_squared_error`."""
-    return _combine(_errors(y_true, y_pred, sample_weight).absolute, multioutput)
+    return _combine(_mean_errors(y_true, y_pred, sample_weight, multioutput).absolute, multioutput)
 
 
 def r2_score(
