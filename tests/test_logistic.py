@@ -397,3 +397,13 @@ def test_a_weak_penalty_on_wide_counts_leaves_no_oversized_coefficients():
             for tol in (1e-4, 1e-9)
         )
         assert found < 2 * least
+
+
+def test_the_last_step_does_not_overturn_confident_rows():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X, y = 1e12 * (rng.normal(size=(500, 192)) > 2.4), rng.integers(2, size=500)
+        found, least = (
+            logistic_objective(LogisticRegression(tol=tol).fit(X, y), X, y) for tol in (1e-4, 1e-9)
+        )
+        assert found == pytest.approx(least, abs=1e-5)

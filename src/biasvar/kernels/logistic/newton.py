@@ -43,6 +43,7 @@ from biasvar.kernels.logistic.search import (
     line_search,
     new_search,
     objective,
+    take_last_step,
 )
 from biasvar.kernels.logistic.single_steps import new_track, search_track, start_track
 from biasvar.kernels.logistic.sketch import new_sketch, total_bend, weigh_sketch
@@ -231,7 +232,7 @@ def _fit(
                     gradient[j] = point.sums[j] + search.l2[j] * search.theta[j]
                 continue
             if is_done:
-                add_scaled(search.theta, 1.0, search.direction)
+                take_last_step(team, data, search, promise)
                 ending = CONVERGED
             if is_done or is_last or stopped(team):
                 break

@@ -40,10 +40,10 @@ from biasvar.kernels.logistic.search import (
     drift,
     line_search,
     new_search,
+    take_last_step,
 )
 from biasvar.kernels.losses import log_loss_terms
 from biasvar.kernels.parallel import Team, alone, for_each, stopped
-from biasvar.kernels.vectors import add_scaled
 
 # Early approximations are not worth solving well, so the sweeps double from round to round.
 _FIRST_SWEEPS, _MAX_SWEEPS = 6, 500
@@ -134,7 +134,7 @@ def _fit(index: int, team: Team, data: Labelled, XT: Any, fits: Fits, schedule: 
         change = drift(search) if number else math.inf
         is_solved = inner <= CLOSE or sweeps == _MAX_SWEEPS
         if is_solved and (decrement <= NEGLIGIBLE or change <= (STEADY if is_small else STILL)):
-            add_scaled(search.theta, 1.0, search.direction)
+            take_last_step(team, data, search, promise)
             fits.endings[index] = AMBIGUOUS if schedule.is_guarded and inner != EXACT else CONVERGED
             return
         copy_bends(search.sample.rows, search.point.bends, search.old_bends)

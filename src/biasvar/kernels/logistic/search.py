@@ -24,6 +24,8 @@ STEADY = 1.6
 # Steps that change no curvature by more than this factor have nothing left to do.
 STILL = 1.0 + 1e-7
 _MAX_CUTS = 40
+# A last step is checked if it changes a parameter by this share, and some row is this flat.
+_BOLD_CHANGE, _FLAT_BEND = 0.01, 1e-8
 
 
 class Fits(NamedTuple):
@@ -110,6 +112,27 @@ def line_search(team: Team, data: Labelled, search: Search, promise: float) -> f
         parabola = 0.5 * length * promise / (rise + length * promise)
         length *= min(parabola, 0.5) if parabola > 0.1 else 0.1
     return 0.0
+
+
+@uncounted
+def _may_overturn_rows(search: Search) -> bool:
+    """The decrement cannot see how far a step moves rows that have next to no curvature."""
+    is_bold, least = False, 1.0
+    for j in range(len(search.theta)):
+        is_bold |= abs(search.direction[j]) > _BOLD_CHANGE * abs(search.theta[j])
+    for row in search.sample.rows[: len(search.sample.rows) * is_bold]:
+        for k in range(search.point.bends.shape[1]):
+            least = min(least, search.point.bends[row, k])
+    return least < _FLAT_BEND
+
+
+@helper
+def take_last_step(team: Team, data: Labelled, search: Search, promise: float) -> None:
+    """Move along `direction`, with no pass over the rows unless the objective could rise."""
+    if _may_overturn_rows(search):
+        line_search(team, data, search, promise)
+    else:
+        add_scaled(search.theta, 1.0, search.direction)
 
 
 @uncounted
