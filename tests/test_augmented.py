@@ -303,3 +303,11 @@ def test_rotation_helps_on_few_digits():
         for model in (SVC(), bv.Augmented(SVC(), Rotate((8, 8), copies=8), random_state=0))
     )
     assert turned > plain + 0.01
+
+
+def test_jitter_leaves_a_constant_column_as_it_is():
+    X = np.column_stack([np.full(1000, 0.1), np.arange(1000.0)])
+    X[0, 0] = np.nan
+    rows = Jitter(1.0)(X, np.zeros(1000), RNG(0))[0]
+    np.testing.assert_array_equal(np.unique(rows[:, 0]), [0.1, np.nan])
+    assert not np.isin(rows[-1000:, 1], X[:, 1]).any()

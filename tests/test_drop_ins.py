@@ -69,6 +69,21 @@ def test_signatures(name):
         getattr(bv, name)(Ridge(), X, y, colour=1, param_name="alpha", param_range=[1])
 
 
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "model", [bv.RidgeCV(), bv.LassoCV(alphas=5), make_pipeline(StandardScaler(), bv.RidgeCV(cv=3))]
+)
+def test_models_that_tune_themselves_skip_scikit_learns_loop(name, model, monkeypatch):
+    is_pipeline, options = hasattr(model, "steps"), {"cv": 3}
+    if name == "validation_curve":
+        parameter = "ridgecv__" * is_pipeline + "fit_intercept"
+        options |= {"param_name": parameter, "param_range": [True, False]}
+    options["params"] = {} if is_pipeline else {"sample_weight": 1.0 + np.arange(200) % 3}
+    theirs = getattr(sk, name)(model, X, y, **options)
+    monkeypatch.setattr("sklearn.model_selection._validation.Parallel", None)
+    assert_same(getattr(bv, name)(model, X, y, **options), theirs)
+
+
 @pytest.mark.parametrize("cv", SPLITTERS)
 @pytest.mark.parametrize("model", [Ridge(), make_pipeline(StandardScaler(), bv.Ridge(5.0))])
 def test_scores_under_each_splitter(same_but_fast, model, cv):

@@ -57,6 +57,9 @@ def test_bad_arguments_raise_before_memory_is_touched():
             kernels.weighted_moments(Z, weights)
     with pytest.raises(ValueError, match="singular"):
         kernels.ridge_solve(kernels.weighted_moments(np.hstack([Z, Z])), 0.0)
+    for bad in (np.nan, np.inf, 1e170):
+        with pytest.raises(ValueError, match="not finite"):
+            kernels.ridge_leverages(np.array([[1.0], [2.0], [bad], [4.0]]), 1.0)
 
 
 @given(

@@ -13,6 +13,7 @@ from sklearn.model_selection import (
     RepeatedKFold,
     ShuffleSplit,
     TimeSeriesSplit,
+    cross_val_predict,
     learning_curve,
 )
 from sklearn.pipeline import make_pipeline
@@ -253,6 +254,14 @@ def test_splits_of_few_rows_are_solved_apart(kind, alpha, fit_intercept, monkeyp
     X[590, 4] = np.nan
     with pytest.raises(ValueError, match="row 590"):
         run(model, X, y, pairs, weights)
+
+
+def test_a_scaler_does_not_magnify_a_logistic_columns_last_bit():
+    X, y = draw(90, 3)
+    X[:, 1], y = np.where(X[:, 1] > 0, 0.1, np.nextafter(0.1, 1)), y > np.median(y)
+    model = make_pipeline(StandardScaler(), bv.LogisticRegression(tol=1e-10))
+    expected = cross_val_predict(model, X, y, method="predict_proba")
+    assert_allclose(bv.cross_val_predict(model, X, y, method="predict_proba"), expected, atol=1e-8)
 
 
 def test_many_folds_merge_in_groups():

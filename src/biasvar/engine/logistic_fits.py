@@ -22,6 +22,7 @@ from biasvar.kernels.logistic.search import Fits, Schedule
 from biasvar.kernels.logistic.single_products import Singles, as_singles
 from biasvar.kernels.offsets import MAX_OFFSET, remove_offsets
 from biasvar.kernels.rows import RowSets, all_rows, flat_rows, set_sizes
+from biasvar.kernels.scaler import scaler_divisors
 from biasvar.kernels.table import as_table
 
 # A Hessian that costs less than this many passes over the rows, or seconds, is used from the start.
@@ -132,13 +133,15 @@ class LogisticSolver:
         count, class_weights = len(sets.starts), self.settings.class_weights
         if class_weights is None:
             class_weights = balanced_weights(self.class_totals(sets))
-        scales = np.ones((count, self.shape[1] - 1))
+        means, scales = np.ones((2, count, self.shape[1] - 1))
         if self.is_scaled:
-            arguments = (self.labelled.X, sets, self.data.row_weights, scales.copy(), scales)
+            arguments = (self.labelled.X, sets, self.data.row_weights, means, scales)
             seconds = sets.offsets[-1] * _row_seconds(self.matrix, 2)
             threads.run(measure_columns, *arguments, seconds=seconds, uses_blas=False)
+            # A scaler judges whether a column is constant by its mean before the shift.
+            scales = scaler_divisors(set_sizes(sets)[:, None], means + self.shift, scales**-2)
         class_weights = frozen(np.zeros((count, self.n_classes)) + class_weights)
-        return Training(sets, class_weights, 1.0 / scales)
+        return Training(sets, class_weights, scales)
 
     def cold_starts(self, training: Training) -> Floats:
         """Return each set's best model that ignores X."""

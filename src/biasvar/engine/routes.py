@@ -62,6 +62,11 @@ def may_have_learner(model: Any) -> bool:
     return is_known and _describer(last) is not None
 
 
+def tunes_itself(model: Any) -> bool:
+    """Return whether a model that may have a learner is one of ours that chooses its penalty."""
+    return bool(getattr(_steps(model)[-1], "_tunes_itself", False))
+
+
 def accepts_nan(model: Any) -> bool:
     """Return whether a model that may have a learner takes NaN for a missing value."""
     return bool(get_tags(_steps(model)[-1]).input_tags.allow_nan)

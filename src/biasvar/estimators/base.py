@@ -47,6 +47,7 @@ class Estimator(BaseEstimator):
     _accepts_nan: ClassVar[bool] = False
     _accepts_many_targets: ClassVar[bool] = False
     _accepts_dask: ClassVar[bool] = False
+    _tunes_itself: ClassVar[bool] = False
     n_features_in_: int
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

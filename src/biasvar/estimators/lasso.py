@@ -185,6 +185,7 @@ class LassoCV(_CoordinateDescent):
     """
 
     _accepts_many_targets = False
+    _tunes_itself = True
 
     def __init__(
         self,

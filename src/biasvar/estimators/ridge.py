@@ -115,6 +115,8 @@ class RidgeCV(_LeastSquares):
     prediction, if there is a `scoring`). The choice is `alpha_`, and its score `best_score_`.
     """
 
+    _tunes_itself = True
+
     def __init__(
         self,
         alphas: Any = (0.1, 1.0, 10.0),

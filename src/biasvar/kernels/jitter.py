@@ -69,7 +69,14 @@ def _draw_normal(state: np.uint64) -> tuple[np.uint64, float]:
 def _deviations(X: Floats) -> Floats:
     """Return each column's SD, passing over NaN."""
     design = Design(X.reshape(-1), None, None, X.shape[1])
-    return np.sqrt(column_moments(design, np.arange(len(X)), np.empty(0))[1])
+    variances = column_moments(design, np.arange(len(X)), np.empty(0))[1]
+    lows, highs = np.full(X.shape[1], np.inf), np.full(X.shape[1], -np.inf)
+    for i in range(len(X)):
+        for j in range(X.shape[1]):
+            lows[j] = X[i, j] if X[i, j] < lows[j] else lows[j]
+            highs[j] = X[i, j] if X[i, j] > highs[j] else highs[j]
+    # The rounding of a constant column's mean is no spread.
+    return np.sqrt(variances) * (lows < highs)
 
 
 @helper

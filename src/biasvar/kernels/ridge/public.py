@@ -79,7 +79,7 @@ def _solve(total: float, mean: Floats, scatter: Floats, p: int, alpha: float) ->
             out.coefs[0, 0, target, j] = scatter[p + target, j]
     scatters = scatter.astype(np.float64).copy().reshape(1, width, width)
     solve_all(Team(1, 0), scatters, penalties, np.empty((0, 0, 0, 0)), out)
-    if not (total > 0 and out.conditions[0, 0] <= MAX_CONDITION):
+    if not (total > 0 and np.trace(scatter) < np.inf and out.conditions[0, 0] <= MAX_CONDITION):
         raise ValueError(
             "These moments are empty, not finite or too close to singular. Raise alpha, or use "
             "biasvar.Ridge and biasvar.leverage, which then factorise X itself."
