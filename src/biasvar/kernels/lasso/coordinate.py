@@ -23,7 +23,7 @@ from biasvar.kernels.vectors import add_scaled, inner
 _DAMPING = 1e-12
 # A larger factor is built only once the sweeps have cost as much as it would.
 _CHEAP_FACTOR = 512
-_MANY_MEMBERS = 64
+_MANY_MEMBERS, _MANY_UPDATES = 64, 16
 # A relative margin under which a tie between columns cannot be ruled out.
 _TIE = 1e-7
 
@@ -152,7 +152,13 @@ def _newton_step(problem: Quadratic, size: int) -> bool:
     """
     coef, members, factor = problem.coef, problem.members, problem.factor
     step, slope, trial = problem.work[0], problem.work[1], problem.work[2]
-    if problem.n_members[0] == 0:
+    count, kept, support = problem.n_members[0], 0, 0
+    for place in range(count):
+        kept += coef[members[place]] != 0.0
+    for j in range(size):
+        support += coef[j] != 0.0
+    if count == 0 or count + support - 2 * kept > _MANY_UPDATES + support // 16:
+        problem.n_members[0] = 0
         _factorise_at_once(problem, size)
     for j in range(size):
         trial[j] = coef[j]
@@ -234,9 +240,9 @@ def minimise(
 
     It ends as CLOSE if a sweep gains at most `enough` while a factor would still cost too much.
     """
-    coef, settled = problem.coef, False
+    coef, settled, waited = problem.coef, False, 0
     for sweep in range(1, max_sweeps + 1):
-        gain, support = 0.0, 0
+        gain, support, changes, waited = 0.0, 0, 0, waited + 1
         for j in range(size):
             old, curvature = coef[j], problem.gram[j, j]
             new = best_coefficient(
@@ -246,11 +252,14 @@ def minimise(
             gain += curvature * (new - old) * (new - old)
             support += new != 0.0
             if (new == 0.0) != (old == 0.0) or new * old < 0.0:
+                changes += 1
                 settled = settled and abs(new - old) * curvature <= _rounding(problem, size, j)
         if settled or support == 0 == gain:
             return sweep, EXACT if _is_unique(problem, size) else AMBIGUOUS
         if support <= _CHEAP_FACTOR or 8 * sweep >= support - problem.n_members[0]:
-            settled = _newton_step(problem, size)
+            # Each wrong sign costs a large Newton step as much as a sweep, which mends many.
+            if support <= _MANY_MEMBERS or changes <= waited:
+                settled, waited = _newton_step(problem, size), 0
         elif gain <= enough:
             return sweep, CLOSE
         if stopped(team):

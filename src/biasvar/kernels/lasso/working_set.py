@@ -24,7 +24,8 @@ from biasvar.kernels.lasso.coordinate import (
     new_quadratic,
 )
 from biasvar.kernels.parallel import Team, for_each, stopped
-from biasvar.kernels.vectors import add_scaled
+from biasvar.kernels.row_products import multiply_rows
+from biasvar.kernels.vectors import add_scaled, set_scaled
 
 # Columns whose pull is this share of their threshold join early, which saves scans.
 _NEARLY = 0.93
@@ -32,6 +33,7 @@ _MIN_NEWCOMERS = 32
 # Columns in a Gram matrix: always, and at most.
 _SMALL_GRAM, _MAX_GRAM = 200, 1528
 _MAX_PLAIN_SWEEPS = 300
+_TILE_NEWCOMERS, _TILE_MEMBERS = 16, 8
 _PART_VALUES, _MAX_PARTS = 2**17, 16
 
 
@@ -47,7 +49,8 @@ class Regression(NamedTuple):
     chances: Floats  # Scores × rows, or no rows of it if there is one score.
     weights: Floats
     residuals: Floats  # Each times its weight.
-    spare: Floats
+    spare: Floats  # Room for some newcomers' weighted columns.
+    products: Floats  # Room for their products with some members, for each task.
     means: Floats  # All 0 without centring.
     norms: Floats  # Σ weight × (x − mean)², or 0 for a constant column.
     coef: Floats
@@ -65,14 +68,15 @@ def new_regression(XT: Design, n_columns: int, n_scores: int, positive: bool) ->
     """Return a problem of zeros."""
     size = n_scores * n_columns
     capacity = min(size, _MAX_GRAM)
-    rows, columns = np.zeros((3, n_scores * XT.width)), np.zeros((6, size))
+    rows, columns = np.zeros((2, n_scores * XT.width)), np.zeros((6, size))
     return Regression(
         XT,
         n_columns,
         np.zeros((n_scores if n_scores > 1 else 0, XT.width)),
         rows[0],
         rows[1],
-        rows[2],
+        np.empty((_TILE_NEWCOMERS, n_scores * XT.width)),
+        np.zeros((_MAX_PARTS, _TILE_NEWCOMERS, _TILE_MEMBERS)),
         columns[0],
         columns[1],
         columns[2],
@@ -230,19 +234,48 @@ def _admit(problem: Regression) -> None:
 
 
 @uncounted
+def _gram_part(part: int, n_parts: int, problem: Regression, first: int, stop: int) -> None:
+    """Multiply the newcomers from `first` to `stop` by a share of the members before them."""
+    gram, products, vectors = (
+        problem.inner.gram,
+        problem.products[part],
+        problem.spare[: stop - first],
+    )
+    has_scores = len(problem.chances) > 0
+    for left in range(part * _TILE_MEMBERS, stop, n_parts * _TILE_MEMBERS):
+        members = problem.members[left : min(left + _TILE_MEMBERS, stop)]
+        for i in range(len(vectors)):
+            for k in range(len(members)):
+                products[i, k] = _product(problem, members[k], vectors[i]) if has_scores else 0.0
+        if not has_scores:
+            multiply_rows(problem.XT, problem.XT.columns, members, vectors, products)
+        for i in range(first, stop):
+            for k in range(left, min(left + len(members), i)):
+                gram[i, k] = gram[k, i] = products[i - first, k - left]
+
+
+@uncounted
+def _extend_gram(team: Team, problem: Regression) -> None:
+    """Add the newcomers, a few at a time, so that each column that is read serves several."""
+    size, length = problem.sizes[0], len(problem.XT.values) // problem.n_columns
+    for first in range(problem.sizes[1], size, _TILE_NEWCOMERS):
+        stop = min(first + _TILE_NEWCOMERS, size)
+        for i in range(first, stop):
+            j, weighted = problem.members[i], problem.spare[i - first]
+            set_scaled(weighted, -problem.means[j], problem.weights)
+            _add_weighted(problem, j, 1.0, weighted)
+            problem.inner.gram[i, i] = problem.norms[j]
+        n_parts = min(1 + (stop - first) * stop * length // (2 * _PART_VALUES), _MAX_PARTS)
+        for_each(team, _gram_part, n_parts, (n_parts, problem, first, stop))
+    problem.sizes[1] = size
+
+
+@uncounted
 def _descend_on_gram(
     team: Team, problem: Regression, enough: float, max_sweeps: int
 ) -> tuple[int, int]:
     inner, members, size = problem.inner, problem.members, problem.sizes[0]
-    for i in range(problem.sizes[1], size):
-        j = members[i]
-        for row in range(len(problem.spare)):
-            problem.spare[row] = -problem.means[j] * problem.weights[row]
-        _add_weighted(problem, j, 1.0, problem.spare)
-        for k in range(i):
-            inner.gram[i, k] = inner.gram[k, i] = _product(problem, members[k], problem.spare)
-        inner.gram[i, i] = problem.norms[j]
-    problem.sizes[1] = size
+    _extend_gram(team, problem)
     for i in range(size):
         j = members[i]
         if inner.l2[i] != problem.l2[j]:
