@@ -4,6 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+import time
+import weakref
 from pathlib import Path
 
 import numba
@@ -94,6 +97,21 @@ def test_blas_has_one_thread_inside_a_kernel_even_under_the_hosts_own_limit(seco
     with threadpool_limits(2, user_api="blas"):
         inside = threads.run(lambda team: host.blas_threads(), seconds=seconds)
         assert (set(inside), set(host.blas_threads())) == ({1}, {2})
+
+
+def test_long_jobs_share_a_thread_that_keeps_nothing_and_then_ends():
+    def job(team, values):
+        return threading.current_thread()
+
+    values = np.ones(3)
+    reference, first = weakref.ref(values), threads.run(job, values, seconds=1.0)
+    del values
+    time.sleep(0.1)
+    assert reference() is None
+    assert threads.run(job, None, seconds=1.0) is first is not threading.current_thread()
+    first.join(30)
+    assert not first.is_alive()
+    assert threads.run(job, None, seconds=1.0) is not first
 
 
 @helper

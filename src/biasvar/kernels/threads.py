@@ -16,6 +16,7 @@ import numba
 import scipy.linalg.cython_blas  # noqa: F401  (loaded first, so that its threads can be limited)
 from threadpoolctl import ThreadpoolController
 
+from biasvar.kernels.beside import count_busy_threads, start_beside
 from biasvar.kernels.parallel import SOLO, Team, load_parallel_loop
 
 Result = TypeVar("Result")
@@ -109,7 +110,7 @@ def available_threads() -> int:
         return 1
     threads: int = numba.get_num_threads()
     # The workqueue layer aborts if another thread enters it too, even for the host's own loops.
-    if numba.threading_layer() == "workqueue" and threading.active_count() > 1:
+    if numba.threading_layer() == "workqueue" and count_busy_threads() > 1:
         return 1
     return min(threads, limit or threads)
 
@@ -137,7 +138,7 @@ def _call_watched(kernel: Callable[..., Result], size: int, args: tuple[Any, ...
         except BaseException as error:
             outcome.set_exception(error)
 
-    threading.Thread(target=work, name="biasvar", daemon=True).start()
+    start_beside(work)
     try:
         while not wait([outcome], timeout=0.1).done:
             pass
