@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import sklearn
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils import get_tags
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
@@ -20,6 +20,7 @@ from biasvar.engine.forests import Grown
 from biasvar.engine.learner import Learner
 from biasvar.engine.refit import respond
 from biasvar.engine.routes import find_families
+from biasvar.estimators.base import Regressor
 from biasvar.estimators.ensemble import Ensemble, ProbableClass, check_count_or_share
 from biasvar.estimators.out_of_bag import OutOfBag, check_oob_score
 from biasvar.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor, feature_count
@@ -196,7 +197,7 @@ class _Bagging(Ensemble):
         return total / len(self._members)
 
 
-class BaggingRegressor(RegressorMixin, _Bagging):
+class BaggingRegressor(Regressor, _Bagging):
     """The mean of copies of a model, each fitted on its own bag of rows.
 
     Parameters

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
@@ -15,6 +15,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from biasvar.engine.dataset import Dataset, make_dataset, numeric_matrix
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.inputs import as_array, check_finite, count_rows, is_dask_array, unmasked
+from biasvar.metrics import accuracy_score, r2_score
 
 
 def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,6 +37,18 @@ def _all_or_nothing(fit: Callable[..., Any]) -> Callable[..., Any]:
 def _parameter_names(kind: type) -> list[str]:
     parameters = inspect.signature(kind).parameters.values()
     return sorted(each.name for each in parameters if each.kind is not each.VAR_KEYWORD)
+
+
+class Regressor(RegressorMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the R² of the predictions, averaged over outputs."""
+        return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
+
+
+class Classifier(ClassifierMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of the predictions."""
+        return accuracy_score(y, self.predict(X), sample_weight=sample_weight)
 
 
 class Estimator(BaseEstimator):

@@ -7,7 +7,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from biasvar.engine.boosting import Booster, BoostingLearner, BoostingSettings
 from biasvar.engine.chunks import runs
@@ -18,6 +17,7 @@ from biasvar.engine.learner import Learner
 from biasvar.engine.tree_predictions import add_predictions, as_grid
 from biasvar.engine.tree_shape import Shape
 from biasvar.engine.tree_store import TreeStore, some_trees
+from biasvar.estimators.base import Regressor
 from biasvar.estimators.ensemble import (
     Ensemble,
     ProbableClass,
@@ -121,7 +121,7 @@ def _squeezed(raw: Floats) -> Floats:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class HistGradientBoostingRegressor(RegressorMixin, _Boosting):
+class HistGradientBoostingRegressor(Regressor, _Boosting):
     """Gradient-boosted regression trees, split between the bins of each column.
 
     Parameters

@@ -11,7 +11,7 @@ from biasvar.engine.copies import seed_of_clones
 from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.tree_scaling import scaling_changes_nothing
-from biasvar.estimators.base import Estimator
+from biasvar.estimators.base import Classifier, Estimator
 from biasvar.inputs import as_seed, check_finite, check_number
 from biasvar.kernels.arrays import Floats, Ints
 from biasvar.kernels.rows import RowSets, all_rows, weighted_rows
@@ -97,7 +97,7 @@ class Ensemble(Estimator):
             self.classes_, self.n_classes_ = classes, len(classes)
 
 
-class ProbableClass(ClassifierMixin):
+class ProbableClass(Classifier):
     """Predicts from the probabilities that `predict_proba` gives."""
 
     classes_: np.ndarray

@@ -3,10 +3,9 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
-from biasvar.estimators.base import Estimator
+from biasvar.estimators.base import Classifier, Estimator, Regressor
 from biasvar.inputs import check_finite, check_number
 from biasvar.kernels.arrays import Floats, Ints, frozen
 from biasvar.kernels.linear import predict_sets
@@ -55,7 +54,7 @@ class LinearModel(Estimator):
         return outputs
 
 
-class LinearRegressor(RegressorMixin, LinearModel):
+class LinearRegressor(Regressor, LinearModel):
     """A linear model of one or more targets."""
 
     _accepts_many_targets = True
@@ -71,7 +70,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         return values[:, 0] if self.coef_.ndim == 1 else values
 
 
-class LinearClassifier(ClassifierMixin, LinearModel):
+class LinearClassifier(Classifier, LinearModel):
     """A linear model with one score for two classes, and otherwise one for each."""
 
     classes_: np.ndarray

@@ -4,16 +4,16 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
+from biasvar.estimators.base import Regressor
 from biasvar.estimators.linear import LinearClassifier
 from biasvar.estimators.sgd_base import BaseSGD
 from biasvar.kernels.arrays import Floats, frozen
 from biasvar.kernels.predictions import ONE_AGAINST_REST
 
 
-class SGDRegressor(RegressorMixin, BaseSGD):
+class SGDRegressor(Regressor, BaseSGD):
     """Minimises mean(weight × loss) + alpha × penalty by gradient descent, on dense or CSR rows.
 
     Parameters

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from biasvar.engine.class_weights import class_weighted
@@ -17,6 +16,7 @@ from biasvar.engine.learner import Learner
 from biasvar.engine.tree_predictions import add_predictions, as_grid
 from biasvar.engine.tree_shape import Shape
 from biasvar.engine.tree_store import TreeStore, each_tree
+from biasvar.estimators.base import Regressor
 from biasvar.estimators.ensemble import (
     Ensemble,
     ProbableClass,
@@ -129,7 +129,7 @@ class TreeModel(Ensemble):
         return _shares(_shares(self._gains).sum(axis=0))
 
 
-class TreeRegressor(RegressorMixin, TreeModel):
+class TreeRegressor(Regressor, TreeModel):
     _accepts_many_targets = True
 
     def predict(self, X: Any) -> Floats:
