@@ -164,7 +164,8 @@ class LogisticSolver:
     def is_newton(self, C: float, n_rows: float) -> bool:
         """Return whether fits on this many rows use whole Hessians from their first step."""
         if self.settings.l1_ratio > 0.0 and math.inf > C:
-            is_wide = self.shape[1] > max(n_rows, 200) and self.n_scores == 1
+            most = max(n_rows / 10 if sparse.issparse(self.matrix) else n_rows, 200)
+            is_wide = self.shape[1] > most and self.n_scores == 1
             return self.size <= _MAX_JOINT_PARAMETERS and not is_wide
         return self._hessian_passes(n_rows, self.n_scores) <= _CHEAP_PASSES
 

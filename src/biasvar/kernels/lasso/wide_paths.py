@@ -64,7 +64,7 @@ def _follow_path(
 ) -> None:
     n_targets, p = out.coefs.shape[2:]
     index, target = task // n_targets, task % n_targets
-    problem = new_regression(data.XT, p, 1, path.positive)
+    problem = new_regression(data.XT, p, 1, path.positive, False)
     rows, y, total, mean, spread = rows_of(sets, index), data.targets[:, target], 0.0, 0.0, 0.0
     for row in rows:
         problem.weights[row] += data.weights[row]

@@ -31,7 +31,7 @@ from biasvar.kernels.vectors import add_scaled, set_scaled
 _NEARLY = 0.93
 _MIN_NEWCOMERS = 32
 # Columns in a Gram matrix: always, and at most.
-_SMALL_GRAM, _MAX_GRAM = 200, 1528
+_PASSING_GRAM, _SMALL_GRAM, _MAX_GRAM = 64, 200, 1528
 _MAX_PLAIN_SWEEPS = 300
 _TILE_NEWCOMERS, _TILE_MEMBERS = 16, 8
 _PART_VALUES, _MAX_PARTS = 2**17, 16
@@ -61,10 +61,13 @@ class Regression(NamedTuple):
     is_member: Ints
     sizes: Ints  # Of the working set, and of the part of it that is in the Gram matrix.
     inner: Quadratic
+    is_passing: bool  # Whether it is one of many Newton steps, which would each need a Gram matrix.
 
 
 @helper
-def new_regression(XT: Design, n_columns: int, n_scores: int, positive: bool) -> Regression:
+def new_regression(
+    XT: Design, n_columns: int, n_scores: int, positive: bool, is_passing: bool
+) -> Regression:
     """Return a problem of zeros."""
     size = n_scores * n_columns
     capacity = min(size, _MAX_GRAM)
@@ -87,6 +90,7 @@ def new_regression(XT: Design, n_columns: int, n_scores: int, positive: bool) ->
         np.zeros(size, np.int64),
         np.zeros(2, np.int64),
         new_quadratic(np.empty((capacity, capacity)), positive),
+        is_passing,
     )
 
 
@@ -322,8 +326,8 @@ def _plain_sweeps(problem: Regression) -> int:
     length *= max(len(problem.chances), 1)
     # With few rows the columns are nearly dependent, and plain sweeps crawl.
     is_short = problem.XT.columns is None and problem.XT.width <= _MAX_GRAM and size <= 3.0 * length
-    is_short &= len(problem.chances) == 0  # Several scores would make one for each Newton step.
-    if is_short or size <= _SMALL_GRAM or problem.sizes[1] > max(_SMALL_GRAM, 3.0 * length):
+    is_small = size <= _PASSING_GRAM if problem.is_passing else is_short or size <= _SMALL_GRAM
+    if is_small or problem.sizes[1] > max(_SMALL_GRAM, 3.0 * length):
         return 0
     return min(int(size / 4.0 + size * size / (12.0 * length)), _MAX_PLAIN_SWEEPS)
 
@@ -341,6 +345,8 @@ def descend(
         bar = max(enough, 1e4 * enough * is_rough)
         fits = problem.sizes[0] <= len(problem.inner.coef)
         limit = min(max_sweeps, _plain_sweeps(problem)) if fits else max_sweeps
+        if used >= max_sweeps:
+            return used, UNFINISHED
         if fits and used >= limit:
             sweeps, ending = _descend_on_gram(team, problem, bar, max_sweeps - used)
         else:

@@ -88,7 +88,7 @@ def _weigh_rows(data: Labelled, search: Search, problem: Regression) -> None:
 def _working_set_direction(
     team: Team, data: Labelled, XT: Any, search: Search, enough: float, sweeps: int
 ) -> int:
-    problem = new_regression(XT, data.X.width + 1, data.n_scores, False)
+    problem = new_regression(XT, data.X.width + 1, data.n_scores, False, True)
     _weigh_rows(data, search, problem)
     measure(team, problem, 0.0, False)
     for j in range(len(search.theta)):
