@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from biasvar.kernels.arrays import Floats, frozen
-from biasvar.kernels.compiling import inlined
+from biasvar.kernels.compiling import exact_helper, inlined
 from biasvar.kernels.copying import row_major
 
 
@@ -45,10 +45,29 @@ def column_at(columns: Any, start: int, place: int) -> int:
     return np.int64(columns[np.uint64(start + place)])  # type: ignore[return-value]
 
 
+@exact_helper
+def _sparse_dot(values: Floats, columns: Any, start: int, weights: Floats) -> float:
+    """Sum in a fixed order. Left to itself the compiler gathers into vectors, which is slower."""
+    a = b = c = d = 0.0
+    place, count = 0, len(values)
+    while place + 4 <= count:
+        a += values[np.uint64(place)] * weights[column_at(columns, start, place)]
+        b += values[np.uint64(place + 1)] * weights[column_at(columns, start, place + 1)]
+        c += values[np.uint64(place + 2)] * weights[column_at(columns, start, place + 2)]
+        d += values[np.uint64(place + 3)] * weights[column_at(columns, start, place + 3)]
+        place += 4
+    while place < count:
+        a += values[np.uint64(place)] * weights[column_at(columns, start, place)]
+        place += 1
+    return (a + b) + (c + d)
+
+
 @inlined
 def dot(values: Floats, columns: Any, start: int, weights: Floats) -> float:
     """Return the product of a row's values with one weight for each column."""
+    if columns is not None:
+        return _sparse_dot(values, columns, start, weights)
     total = 0.0
     for place in range(len(values)):
-        total += values[place] * weights[column_at(columns, start, place)]
+        total += values[place] * weights[place]
     return total
