@@ -101,7 +101,8 @@ class Problem:
             X, freedom = self.sample_X(rng, n), self.tail_freedom
             noise = rng.standard_t(freedom, n) * np.sqrt(1 - 2 / freedom)
             return X, self.truth(X) + self.noise * noise
-        data = Population(self.truth, self.sample_X, self.noise or 0.0, self.classify).draw(rng, n)
+        population = Population(self.truth, self.sample_X, self.noise or 0.0, self.classify)
+        data = population.labelled(rng, population.features(rng, n))
         return data.X, data.y
 
 
