@@ -36,6 +36,8 @@ def prepare(name, settings, table):
     y = y.argsort().argsort() * outputs // n if is_classes else y
     # liblinear is scikit-learn's fastest L1 solver. It penalises the intercept, which is near 0.
     solver = {"solver": "liblinear"} if "l1_ratio" in settings else {}
+    # Under a weak penalty its default stops far above the minimum. This brings it within 1%.
+    solver |= {"tol": 1e-6, "max_iter": 1000} if settings.get("C", 1) > 1 else {}
     theirs = getattr(tree if "Tree" in name else linear_model, name)(**settings, **solver)
     words = [shape_name(n, p), kind, *(f"`{key}={value}`" for key, value in settings.items())]
     words.append(f"{outputs} {'classes' if is_classes else 'targets'}" * (outputs > 2))

@@ -38,11 +38,14 @@ def multinomial_losses(weights: Floats, codes: Floats, scores: Floats, bends: Fl
     for i in range(count):
         total += weights[i] * log_above_one(wholes[i])
         tops[i] = 1.0 / wholes[i]
+        sums[i] *= -tops[i]
     for k in range(n_scores):
         own, shares = scores[k], bends[k]
         for i in range(count):
-            own[i] = weights[i] * tops[i] * (-sums[i] if codes[i] == k else shares[i])
             shares[i] *= tops[i]
+        for i in range(count):  # Both are loaded before the choice, or it would not vectorise.
+            share, rest = shares[i], sums[i]
+            own[i] = weights[i] * (rest if codes[i] == k else share)
     return total
 
 
