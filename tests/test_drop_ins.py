@@ -84,6 +84,16 @@ def test_models_that_tune_themselves_skip_scikit_learns_loop(name, model, monkey
     assert_same(getattr(bv, name)(model, X, y, **options), theirs)
 
 
+def test_an_unseeded_inner_splitter_draws_in_scikit_learns_order():
+    model = bv.LassoCV(alphas=20, cv=sk.KFold(3, shuffle=True))
+    scores = []
+    for library in (bv, sk):
+        np.random.seed(0)
+        search = library.GridSearchCV(model, {"fit_intercept": [True, False]}, cv=2)
+        scores.append(search.fit(X[:40], y[:40]).cv_results_["mean_test_score"])
+    assert_same(*scores)
+
+
 @pytest.mark.parametrize("cv", SPLITTERS)
 @pytest.mark.parametrize("model", [Ridge(), make_pipeline(StandardScaler(), bv.Ridge(5.0))])
 def test_scores_under_each_splitter(same_but_fast, model, cv):

@@ -17,6 +17,7 @@ from biasvar.engine.dataset import Dataset
 from biasvar.engine.learner import Learner, Scaling
 from biasvar.engine.ridge_learner import ScikitLearnRidge
 from biasvar.engine.scaled_splits import ScaledLearner
+from biasvar.engine.splitters import is_repeatable
 from biasvar.engine.stacks import stack_aware
 from biasvar.inputs import check_fits, is_dask_array
 
@@ -62,9 +63,12 @@ def may_have_learner(model: Any) -> bool:
     return is_known and _describer(last) is not None
 
 
-def tunes_itself(model: Any) -> bool:
-    """Return whether a model that may have a learner is one of ours that chooses its penalty."""
-    return bool(getattr(_steps(model)[-1], "_tunes_itself", False))
+def tunes_repeatably(model: Any) -> bool:
+    """Return whether a model that may have a learner chooses its penalty, alike in every fit."""
+    last = _steps(model)[-1]
+    if not getattr(last, "_tunes_itself", False):
+        return False
+    return not hasattr(last.cv, "split") or is_repeatable(last.cv)
 
 
 def accepts_nan(model: Any) -> bool:

@@ -15,7 +15,7 @@ from biasvar.engine.dataset import Dataset, make_dataset
 from biasvar.engine.folds import plain_folds
 from biasvar.engine.plans import Plan
 from biasvar.engine.resampling import Resampler
-from biasvar.engine.routes import may_have_learner, tunes_itself
+from biasvar.engine.routes import may_have_learner, tunes_repeatably
 from biasvar.engine.scoring import split_scores
 from biasvar.engine.splitters import from_splitter, has_plain_classes, is_repeatable
 from biasvar.kernels.arrays import Floats
@@ -116,7 +116,7 @@ def fast_call(
         resampler = Resampler(models, data, n_jobs=n_jobs)
         # These are refitted, but so quickly that scikit-learn's loop would double the time. It
         # keeps groups from their inner splits, which the engine would not.
-        is_quick = groups is None and all(map(tunes_itself, models))
+        is_quick = groups is None and all(map(tunes_repeatably, models))
         if scorings and (is_quick or all(family.learner for family in resampler.families)):
             return FastCall(resampler, _plan(cv, data), scorings)
     return None
