@@ -70,7 +70,7 @@ def same_numbers(ours, theirs):
 @pytest.fixture
 def random(request):
     """Return the generator that draws this benchmark's case, from `BIASVAR_SEED` and its name."""
-    seed = int(os.environ.get("BIASVAR_SEED", "100"))
+    seed = int(os.environ.get("BIASVAR_SEED", "200"))
     return np.random.default_rng([seed, zlib.crc32(request.node.name.encode())])
 
 
