@@ -10,7 +10,7 @@ import numpy as np
 from biasvar.engine.chunks import runs
 from biasvar.engine.dataset import Dataset, stack_rows
 from biasvar.engine.plans import Plan
-from biasvar.engine.python_threads import in_threads
+from biasvar.engine.python_threads import ahead_in_threads, in_threads
 from biasvar.engine.splits import Splits
 from biasvar.inputs import as_seed, check_finite, check_length, check_number, count_rows
 from biasvar.kernels.arrays import Floats, frozen
@@ -131,8 +131,7 @@ class Population:
         def draw(stream: np.random.Generator) -> Dataset:
             return self.labelled(stream, self.features(stream, n))
 
-        for run in runs(rounds, min(threads, _MOST_HELD)):
-            yield from in_threads(threads, draw, random.spawn(run.stop - run.start))
+        return ahead_in_threads(min(threads, _MOST_HELD), draw, random.spawn(rounds))
 
     def _stack(
         self, random: np.random.Generator, n: int, count: int, X_test: Any, room: Any, threads: int
