@@ -113,9 +113,11 @@ def summary(sections, machine):
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES.split())
     rows = [cells for own in sections.values() for cells in own.values()]
     lost = [cells for cells in rows if MISSED in cells[-1] or min(speed_ups(cells), default=1) < 1]
+    cpu = machine["cpu"]
+    vectors = " with AVX-512" * ("avx512f" in cpu.get("flags", ()))
     return [
         "## Machine",
-        f"{machine['cpu']['brand_raw']}, {machine['cpu']['count']} cores, {platform.system()}, "
+        f"{cpu['brand_raw']}{vectors}, {cpu['count']} cores, {platform.system()}, "
         f"Python {platform.python_version()}. {versions}.",
         "## Fresh cases, in sum",
         fresh_summary(sections),

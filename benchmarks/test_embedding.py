@@ -25,6 +25,9 @@ X = numpy.random.default_rng(0).normal(size=(100_000, 20))
 biasvar.cross_val_score(sklearn.linear_model.Ridge(), X, X[:, 0] + X[:, 1] ** 2, cv=10)
 """
 GROWTH = """
+import os
+if os.fork():  # Or the peak would start at that of the process that runs the benchmarks.
+    raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
 import numpy, resource, sys, time, biasvar as bv
 X = numpy.random.default_rng(0).standard_normal(({n}, {p}))
 y = X[:, 0] + X[:, 1] ** 2
@@ -36,6 +39,7 @@ start = time.perf_counter()
 job(X, y)
 print(time.perf_counter() - start)
 grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+assert grown > 0, "An earlier peak hides this job's."
 print(100 * grown * (1 if sys.platform == "darwin" else 1024) / X.nbytes)
 """
 

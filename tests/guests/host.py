@@ -17,6 +17,7 @@ from numba.core import event
 from threadpoolctl import threadpool_info
 
 import biasvar as bv
+from biasvar.kernels.beside import count_busy_threads
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(6000, 12))
@@ -156,9 +157,8 @@ def interrupt():
         try:
             bv.evaluate(model, *big)
         except KeyboardInterrupt:
-            for thread in threading.enumerate():
-                if thread.name == "biasvar":
-                    thread.join()
+            while count_busy_threads() > 1:
+                time.sleep(1e-3)
             print(time.monotonic() - start - 1.0, file=sys.stderr)
         else:
             raise AssertionError("The job was not interrupted.")
