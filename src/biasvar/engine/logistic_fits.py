@@ -106,8 +106,9 @@ class LogisticSolver:
     @cached_property
     def _transposed(self) -> Design:
         X, bias = self.matrix, np.full((1, self.data.n_rows), self.labelled.bias)
-        is_sparse = sparse.issparse(X)
-        return as_design(sparse.vstack([X.T, bias], "csr") if is_sparse else np.vstack([X.T, bias]))
+        if not sparse.issparse(X):
+            return as_design(np.vstack([X.T, bias]))
+        return as_design(sparse.vstack([X.T.tocsr(), sparse.csr_array(bias)], "csr"))
 
     @cached_property
     def _singles(self) -> Singles:
