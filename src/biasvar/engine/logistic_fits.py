@@ -106,7 +106,7 @@ class LogisticSolver:
     @cached_property
     def _transposed(self) -> Design:
         X, bias = self.matrix, np.full((1, self.data.n_rows), self.labelled.bias)
-        if not sparse.issparse(X):
+        if isinstance(X, np.ndarray):
             return as_design(np.vstack([X.T, bias]))
         return as_design(sparse.vstack([X.T.tocsr(), sparse.csr_array(bias)], "csr"))
 
