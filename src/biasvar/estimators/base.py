@@ -117,6 +117,10 @@ class Estimator(BaseEstimator):
         if not reset:
             known = vars(self).get("feature_names_in_")
             is_named_alike = names == ([] if known is None else known.tolist())
+            if names and known is not None and not is_named_alike:
+                validate_data(self, X, reset=False, skip_check_array=True)
+                # scikit-learn 1.8 lets this pass for Polars 2, whose names it cannot read.
+                raise ValueError("X must have the columns that fit saw, in the same order.")
             return is_named_alike and X.shape[1] == self.n_features_in_
         self.n_features_in_ = X.shape[1]
         self.__dict__.pop("feature_names_in_", None)
